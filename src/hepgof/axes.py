@@ -1,0 +1,164 @@
+"""Axes and histograms, read through the Unified Histogram Interface (UHI)."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from hepgof.arrays import Floats, as_floats, require, require_finite
+from hepgof.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """The edges of consecutive bins, with the axis's name and label."""
+
+    edges: Floats
+    name: str = ""
+    label: str = ""
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __str__(self) -> str:
+        return np.array2string(self.edges, threshold=12, max_line_width=200, separator=", ")
+
+    def matches(self, other: "Axis") -> bool:
+        """Say whether the edges agree to the precision of a single-precision file."""
+        slack = 1e-3 * np.diff(self.edges).min()
+        return len(self) == len(other) and np.allclose(self.edges, other.edges, 0, slack)
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """The contents of a histogram without its flow bins.
+
+    Attributes
+    ----------
+    variances
+        None where the source has lost track of them.
+    weighted
+        Whether the source stores variances of its own.
+    """
+
+    values: Floats
+    axes: tuple[Axis, ...]
+    variances: Floats | None = None
+    weighted: bool = False
+
+    def require_axes(self, axes: tuple[Axis, ...], what: str) -> None:
+        """Refuse a binning other than that of the data."""
+        if len(axes) != len(self.axes) or not all(map(Axis.matches, axes, self.axes)):
+            raise InputError(
+                f"{what} and the data have different bin edges: "
+                f"{' x '.join(map(str, self.axes))} and {' x '.join(map(str, axes))}"
+            )
+
+
+def is_histogram(source: Any) -> bool:
+    """Say whether `source` follows the UHI plotting protocol."""
+    return all(hasattr(source, name) for name in ("axes", "values", "variances"))
+
+
+def read_axis(source: Any, what: str) -> Axis:
+    """Read a UHI axis or a list of edges. An integer axis gets bins of unit width."""
+    if not hasattr(source, "traits"):
+        edges = as_floats(source, f"the edges of {what}")
+    elif source.traits.discrete:
+        edges = np.arange(len(source) + 1.0) + int(source[0])
+    else:
+        pairs = np.array([source[i] for i in range(len(source))], dtype=np.float64)
+        edges = np.append(pairs[:, 0], pairs[-1, 1])
+    if edges.ndim != 1 or edges.size < 2:
+        raise InputError(f"the edges of {what} must be a list of two or more numbers")
+    require_finite(edges, what, "edge")
+    rising = np.append(True, np.diff(edges) > 0)
+    require(rising, edges, what, "is not above the edge before it", "edge")
+    name = str(getattr(source, "name", "") or "")
+    return Axis(edges, name, str(getattr(source, "label", "") or name))
+
+
+def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
+    """Read a UHI histogram or a ``(counts, edges)`` pair.
+
+    A histogram with a category axis gives one entry per category. Any other gives
+    one entry, under the key None.
+    """
+    if isinstance(source, Histogram):
+        return {None: source}
+    if not is_histogram(source):
+        return {None: _read_pair(source, what)}
+    if source.kind != "COUNT":
+        raise InputError(f"{what} is a profile; it must be a histogram of counts")
+    values = as_floats(source.values(), what)
+    variances = source.variances()
+    if variances is not None:
+        variances = as_floats(variances, f"the variances of {what}")
+    labelled = [i for i, axis in enumerate(source.axes) if _is_category(axis)]
+    if len(labelled) > 1:
+        raise _slice_first(source, labelled[0], what)
+    axes = [read_axis(a, what) for i, a in enumerate(source.axes) if i not in labelled]
+    whole = Histogram(values, tuple(axes), variances, _stores_variances(source))
+    if not labelled:
+        return {None: whole}
+
+    def part(array: Floats, index: int) -> Floats:
+        return np.atleast_1d(array.take(index, labelled[0]))
+
+    return {
+        str(label): replace(
+            whole,
+            values=part(values, index),
+            variances=None if variances is None else part(variances, index),
+            axes=whole.axes or (Axis(np.arange(2.0)),),
+        )
+        for index, label in enumerate(source.axes[labelled[0]])
+    }
+
+
+def read_spectrum(source: Any, what: str) -> Histogram:
+    """Read a one-dimensional histogram."""
+    histogram = read_categories(source, what).get(None)
+    if histogram is None:
+        position = [_is_category(axis) for axis in source.axes].index(True)
+        raise _slice_first(source, position, what)
+    if len(histogram.axes) != 1:
+        raise InputError(
+            f"{what} has {len(histogram.axes)} axes and must have one: project it first, "
+            "as in h.project(0)"
+        )
+    return histogram
+
+
+def _read_pair(source: Any, what: str) -> Histogram:
+    if not isinstance(source, tuple | list) or len(source) != 2 or np.isscalar(source[0]):
+        raise InputError(
+            f"{what} must be a histogram or a (counts, edges) pair, not {type(source).__name__}"
+        )
+    values, axis = as_floats(source[0], what), read_axis(source[1], what)
+    if values.shape != (len(axis),):
+        raise InputError(f"{what} has {values.size} counts for {len(axis) + 1} edges")
+    return Histogram(values, (axis,), values)
+
+
+def _is_category(axis: Any) -> bool:
+    if not axis.traits.discrete:
+        return False
+    return isinstance(axis[0], str) or not getattr(axis.traits, "ordered", True)
+
+
+def _stores_variances(source: Any) -> bool:
+    if hasattr(source, "storage_type"):
+        return bool(source.storage_type.__name__ == "Weight")
+    variances = source.variances()
+    return variances is not None and not np.array_equal(variances, source.values(), True)
+
+
+def _slice_first(source: Any, position: int, what: str) -> InputError:
+    axis = source.axes[position]
+    key = getattr(axis, "name", "") or position
+    return InputError(
+        f"{what} has a category axis {key!r} that cannot be used here: "
+        f"pick one category, as in h[{{{key!r}: {axis[0]!r}}}], or add them up with "
+        f"h[{{{key!r}: sum}}]"
+    )

@@ -1,0 +1,34 @@
+"""Background families and signal peaks.
+
+A shape is integrated over each bin, finds its own starting values, and gives the same
+fit in any unit of the axis. Every background has a free yield, which counts among its
+parameters and is measured in units of the observed events.
+"""
+
+from hepgof.shapes.base import Shape
+from hepgof.shapes.custom import Custom
+from hepgof.shapes.linear import Bernstein, Laurent, Polynomial
+from hepgof.shapes.loglinear import Dijet, ExpPolynomial
+from hepgof.shapes.mixture import Exponential, PowerLaw
+from hepgof.shapes.peaks import CrystalBall, DoubleCrystalBall, Gaussian, Voigt
+from hepgof.shapes.positions import Floating, Shifted
+from hepgof.shapes.reweighted import Reweighted
+
+__all__ = [
+    "Bernstein",
+    "CrystalBall",
+    "Custom",
+    "Dijet",
+    "DoubleCrystalBall",
+    "ExpPolynomial",
+    "Exponential",
+    "Floating",
+    "Gaussian",
+    "Laurent",
+    "Polynomial",
+    "PowerLaw",
+    "Reweighted",
+    "Shape",
+    "Shifted",
+    "Voigt",
+]

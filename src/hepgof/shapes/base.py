@@ -1,0 +1,152 @@
+"""What every shape has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.errors import InputError
+from hepgof.parameters import Parameter
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The bins that a shape is laid on, with the data that it takes its start from.
+
+    Attributes
+    ----------
+    counts
+        The data, with 0 where `visible` is false.
+    centres
+        Whether a bin's integral is replaced by its width times the value at its centre.
+    factor
+        What each bin's integral is multiplied by.
+    """
+
+    edges: Floats
+    counts: Floats
+    visible: Bools
+    centres: bool = False
+    factor: Floats | float = 1.0
+
+    @cached_property
+    def events(self) -> float:
+        """The unit of a background's yield: the visible events, or 1 if there is none."""
+        return float(self.counts.sum()) or 1.0
+
+    def unit(self, x: Floats) -> Floats:
+        """Map the range onto [0, 1], which makes a shape independent of the axis's unit."""
+        return (x - self.edges[0]) / (self.edges[-1] - self.edges[0])  # type: ignore[no-any-return]
+
+    def quadrature(self, order: int) -> tuple[Floats, Floats]:
+        """Return Gauss-Legendre nodes and weights, each of shape ``(order, bins)``."""
+        nodes, weights = _gauss_legendre(1 if self.centres else order)
+        half = np.diff(self.edges) / 2
+        return self.edges[:-1] + half * (1 + nodes[:, None]), half * weights[:, None] * self.factor
+
+    def sufficient_order(self, function: Callable[[Floats], Floats]) -> int:
+        """Return the lowest order that integrates `function` over every bin to 3e-7."""
+
+        def integrals(order: int) -> Floats:
+            nodes, weights = self.quadrature(order)
+            return np.asarray((function(nodes) * weights).sum(axis=0))
+
+        with np.errstate(all="ignore"):
+            for order in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48):
+                rough, fine = integrals(order), integrals(2 * order + 1)
+                if np.allclose(rough, fine, rtol=3e-7, atol=1e-15 * abs(fine).sum()):
+                    return order
+        return 96
+
+    def require_positive(self, shape: object) -> None:
+        """Refuse a range on which powers and logarithms are not defined."""
+        if self.edges[0] <= 0:
+            raise InputError(f"{shape} needs an axis above 0; this one starts at {self.edges[0]:g}")
+
+
+@cache
+def _gauss_legendre(order: int) -> tuple[Floats, Floats]:
+    return np.polynomial.legendre.leggauss(order)
+
+
+class Values(NamedTuple):
+    """Expected counts ``(batch, bins)``, and derivatives ``(batch, parameters, bins)``."""
+
+    total: Floats
+    first: Floats
+    second: Floats | None = None
+
+
+YIELD = Parameter("norm", 1.0, 0.0)
+"""A background's yield over the whole range, in units of `Grid.events`."""
+
+
+def normalised(integrals: Floats, events: Floats, unit: float) -> Values:
+    """Scale a function to ``events * unit`` and make that yield its first parameter.
+
+    `integrals` holds the function and then its derivatives, along its middle axis.
+    It is overwritten.
+    """
+    sums = integrals.sum(axis=2, keepdims=True)
+    function, derivatives = integrals[:, :1], integrals[:, 1:]
+    derivatives -= function * (sums[:, 1:] / sums[:, :1])
+    derivatives *= unit * events[:, None, None] / sums[:, :1]
+    function *= unit / sums[:, :1]
+    return Values(events[:, None] * function[:, 0], integrals)
+
+
+class Curve(ABC):
+    """A shape laid on a `Grid`.
+
+    Attributes
+    ----------
+    parameters
+        Its parameters, which start from a rough fit to the grid's data.
+    exponential
+        Whether it is closer to exponential than to linear in them.
+    multimodal
+        Whether it offers `restarts`.
+    shared
+        The parameters that keep their names in a model, so that channels share them.
+    """
+
+    parameters: tuple[Parameter, ...] = ()
+    exponential: bool = False
+    multimodal: bool = False
+    shared: frozenset[str] = frozenset()
+
+    @abstractmethod
+    def __call__(self, values: Floats) -> Values:
+        """Integrate over the bins, for each row of parameter `values`."""
+
+    def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
+        """Given local minima, return the rows that may have a lower one, and starts for it.
+
+        `counts` and `expected` are those of the whole channel, with NaN in `counts`
+        for bins that are not used.
+        """
+        return np.empty(0, dtype=np.intp), values[:0]
+
+
+class Shape(ABC):
+    """A function of one variable, before it is given bins and data."""
+
+    @abstractmethod
+    def on(self, grid: Grid) -> Curve:
+        """Lay the shape on `grid`."""
+
+
+class Fixed(Curve):
+    """Counts that no parameter changes."""
+
+    def __init__(self, counts: Floats) -> None:
+        self.counts = counts
+
+    def __call__(self, values: Floats) -> Values:
+        """Repeat the counts for each row."""
+        size, bins = len(values), self.counts.size
+        return Values(np.broadcast_to(self.counts, (size, bins)), np.empty((size, 0, bins)))
