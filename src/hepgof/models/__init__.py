@@ -1,0 +1,1 @@
+"""Models: parameters, expected counts with their derivatives, and data."""

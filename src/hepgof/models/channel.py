@@ -1,0 +1,141 @@
+"""A channel: observed counts, and the samples that are to describe them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, as_floats, require, require_counts
+from hepgof.axes import Axis, Histogram
+from hepgof.errors import InputError, unknown
+from hepgof.models.likelihoods import LIKELIHOODS, POISSON, Likelihood
+from hepgof.models.samples import ForeignSample, Sample
+
+Blind: TypeAlias = Any
+"""What to hide. See `blind_bins` and `blind_channels`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """One histogram of a model, flattened.
+
+    Attributes
+    ----------
+    observed
+        The data. Blind bins hold 0: what the user passed for them is never kept.
+    """
+
+    name: str
+    axes: tuple[Axis, ...]
+    observed: Floats
+    blind: Bools
+    likelihood: Likelihood = POISSON
+    samples: tuple[Sample | ForeignSample, ...] = ()
+
+    @property
+    def size(self) -> int:
+        """The number of bins."""
+        return self.observed.size
+
+    def adding(self, samples: Sequence[Sample | ForeignSample]) -> "Channel":
+        """Return the channel with further samples."""
+        return replace(self, samples=(*self.samples, *samples))
+
+
+def observe(
+    name: str, data: Histogram, blind: Blind = None, likelihood: str = "poisson"
+) -> Channel:
+    """Start a channel from its data, dropping the blind bins before anything reads them."""
+    if likelihood not in LIKELIHOODS:
+        raise unknown("likelihood", likelihood, LIKELIHOODS)
+    where = f"the data of channel {name!r}"
+    hidden = blind_bins(blind, data.axes, name)
+    counts = np.where(hidden, 0.0, data.values.ravel())
+    require_counts(counts, where)
+    scale = None
+    if data.variances is None:
+        rule = "is not a whole number and its variance is unknown: fill with Weight storage"
+        require(counts == np.round(counts), counts, where, rule)
+    else:
+        scale = _weight_scale(counts, np.where(hidden, 0.0, data.variances.ravel()), where)
+    plain = scale is None and likelihood == POISSON.name
+    return Channel(
+        name, data.axes, counts, hidden, POISSON if plain else LIKELIHOODS[likelihood](scale)
+    )
+
+
+def _weight_scale(counts: Floats, variances: Floats, where: str) -> Floats | None:
+    """Return Bohm and Zech's scale factors; an empty bin takes the median, as in iminuit."""
+    require_counts(variances, f"the variances of {where}")
+    if np.allclose(counts, variances, rtol=1e-9, atol=0):
+        return None
+    filled = counts > 0
+    require(~filled | (variances > 0), counts, where, "has a variance of zero")
+    if not filled.any():
+        return None
+    scale = counts[filled] / variances[filled]
+    full = np.full(counts.size, np.median(scale))
+    full[filled] = scale
+    return full
+
+
+def blind_channels(blind: Blind, names: Sequence[str]) -> dict[str, Blind]:
+    """Share out a model's `blind` argument among its channels.
+
+    It is a channel's name, a list of names, a mapping from names to what
+    `blind_bins` takes, or one such value for every channel.
+    """
+    if isinstance(blind, str):
+        blind = [blind]
+    if isinstance(blind, list | tuple | set) and all(isinstance(x, str) for x in blind):
+        blind = dict.fromkeys(blind, True)
+    if not isinstance(blind, Mapping):
+        return dict.fromkeys(names, blind)
+    for name in blind:
+        if name not in names:
+            raise unknown("channel to blind", name, names)
+    return {name: blind.get(name) for name in names}
+
+
+def blind_bins(blind: Blind, axes: tuple[Axis, ...], channel: str) -> Bools:
+    """Return the flat mask of the bins that `blind` hides.
+
+    It is None, True (all bins), a tuple ``(low, high)`` on the first axis, a list of
+    such tuples, a list of bin numbers, a slice, or a boolean mask. A range hides
+    every bin that it overlaps.
+    """
+    shape = tuple(len(axis) for axis in axes)
+    hidden = np.zeros(shape, dtype=bool)
+    where = f"blind={blind!r} in channel {channel!r}"
+    if blind is None or isinstance(blind, bool):
+        hidden[:] = bool(blind)
+    elif isinstance(blind, slice):
+        hidden[blind] = True
+    elif (numbers := as_floats(blind, where)).size and np.asarray(blind).dtype == bool:
+        if numbers.size != hidden.size:
+            raise InputError(f"the blind mask of channel {channel!r} must have shape {shape}")
+        hidden = numbers.astype(bool)
+    elif numbers.shape[-1:] == (2,) and (isinstance(blind, tuple) or numbers.ndim == 2):
+        for low, high in numbers.reshape(-1, 2):
+            hidden[_overlap(axes[0], low, high, where)] = True
+    elif np.isin(numbers, np.arange(hidden.size)).all() and (
+        not numbers.size or np.asarray(blind).dtype.kind in "iu"
+    ):
+        hidden.flat[numbers.astype(np.intp)] = True
+    else:
+        raise InputError(
+            f"{where}: a list holds bin numbers from 0 to {hidden.size - 1}; "
+            "write a range as a tuple (low, high)"
+        )
+    return hidden.ravel()
+
+
+def _overlap(axis: Axis, low: float, high: float, where: str) -> Bools:
+    slack = 1e-6 * np.diff(axis.edges)
+    inside = (axis.edges[1:] > low + slack) & (axis.edges[:-1] < high - slack)
+    if not (low < high and inside.any()):
+        raise InputError(
+            f"{where} covers no bin; the axis runs from {axis.edges[0]:g} to {axis.edges[-1]:g}"
+        )
+    return inside

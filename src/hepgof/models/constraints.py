@@ -1,0 +1,106 @@
+"""The auxiliary measurements of a model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.compiled import kernel, plain
+from hepgof.parameters import Parameter
+from hepgof.stats import poisson_deviance
+
+
+class Constraints:
+    """The constraints of some parameters, in the order of their auxiliary data."""
+
+    def __init__(self, parameters: Sequence[Parameter]) -> None:
+        found = {i: p.constraint for i, p in enumerate(parameters) if p.constraint}
+        self.columns = np.array(list(found), dtype=np.intp)
+        self.poisson = np.array([c.kind == "poisson" for c in found.values()], dtype=bool)
+        self.size = np.array([c.size for c in found.values()], dtype=np.float64)
+        self.data = np.array([c.datum for c in found.values()], dtype=np.float64)
+
+    @property
+    def centres(self) -> Floats:
+        """The parameter values that the auxiliary data suggest."""
+        return np.where(self.poisson, self.data / self.size, self.data)
+
+    @property
+    def widths(self) -> Floats:
+        """The standard deviations that the constraints alone give."""
+        return np.where(self.poisson, 1 / np.sqrt(self.size), self.size)
+
+    def sample_parameters(self, rng: np.random.Generator, size: int) -> Floats:
+        """Draw true values from the constraints, read as posteriors under flat priors."""
+        shape = size, self.columns.size
+        gamma = rng.gamma(np.where(self.poisson, self.data, 0) + 1, 1 / self.size, shape)
+        return np.where(self.poisson, gamma, rng.normal(self.data, self.size, shape))
+
+    def expected(self, values: Floats) -> Floats:
+        """Return the auxiliary data that each row of `values` expects."""
+        return values[:, self.columns] * np.where(self.poisson, self.size, 1.0)
+
+    def sample(self, rng: np.random.Generator, values: Floats) -> Floats:
+        """Draw auxiliary data for each row of `values`."""
+        data = self.expected(values)
+        normal = ~self.poisson
+        data[:, normal] += self.size[normal] * rng.standard_normal((len(data), normal.sum()))
+        data[:, self.poisson] = rng.poisson(np.maximum(data[:, self.poisson], 0))
+        return data
+
+    def add(
+        self, values: Floats, data: Floats, deviance: Floats, gradient: Floats, curvature: Floats
+    ) -> None:
+        """Add the constraints, at the auxiliary data that end each row of `data`."""
+        values, data = plain(values), plain(data)
+        _add(self.columns, self.poisson, self.size, values, data, deviance, gradient, curvature)
+
+    def deviance(self, values: Floats, data: Floats) -> Floats:
+        """Return the constraint part of the deviance. A datum that is NaN is left out."""
+        deviance = np.zeros(len(values))
+        self.add(values, data, deviance, np.zeros(values.shape), np.zeros(values.shape))
+        return deviance
+
+
+def with_auxiliary(parameters: Sequence[Parameter], data: Floats) -> list[Parameter]:
+    """Return the parameters with other auxiliary data; unchanged if `data` is empty."""
+    rest = iter(data.tolist())
+    return [
+        replace(p, constraint=replace(p.constraint, datum=next(rest)))
+        if p.constraint and data.size
+        else p
+        for p in parameters
+    ]
+
+
+@kernel
+def _add(
+    columns: Ints,
+    poisson: Bools,
+    size: Floats,
+    values: Floats,
+    data: Floats,
+    deviance: Floats,
+    gradient: Floats,
+    curvature: Floats,
+) -> None:
+    for row in range(len(values)):
+        auxiliary = data[row, data.shape[1] - columns.size :]
+        for k in range(columns.size):
+            column, datum = columns[k], auxiliary[k]
+            theta = values[row, column]
+            if np.isnan(datum):
+                continue
+            if poisson[k]:
+                deviance[row] += poisson_deviance(datum, size[k] * theta)
+                ratio = datum / theta if datum else 0.0
+                gradient[row, column] += 2 * (size[k] - ratio)
+                # The expected curvature, with which a step cannot overshoot to zero.
+                # Without a count the term is a straight line down to the bound.
+                curvature[row, column] += 2 * size[k] / theta if datum else 0.1 * size[k]
+            else:
+                precision, offset = 1 / size[k] ** 2, theta - datum
+                deviance[row] += precision * offset * offset
+                gradient[row, column] += 2 * precision * offset
+                curvature[row, column] += 2 * precision

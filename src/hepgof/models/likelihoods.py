@@ -1,0 +1,209 @@
+"""How counts scatter about their expectation: each bin's deviance, and its toys."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from hepgof import stats
+from hepgof.arrays import Bools, Floats
+from hepgof.compiled import kernel, plain
+from hepgof.models.rates import Rates
+from hepgof.stats import poisson_deviance
+
+
+class Terms(NamedTuple):
+    """A deviance, with its slope and curvature in the expected count of each bin."""
+
+    deviance: Floats
+    slope: Floats
+    weight: Floats
+
+
+class Likelihood(ABC):
+    """The distribution of one channel's data. A datum that is NaN is left out."""
+
+    name: ClassVar[str]
+    tests: ClassVar[tuple[str, ...]]
+    """The goodness-of-fit tests that apply."""
+    counts: ClassVar[bool] = True
+    """Whether the data are counts, whose expectation may not go below zero."""
+
+    @abstractmethod
+    def terms(self, data: Floats, expected: Floats, exponential: bool) -> Terms:
+        """Return the deviance of each row of `data`, and its derivatives."""
+
+    @abstractmethod
+    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+        """Draw one dataset for each row of `expected`."""
+
+    @abstractmethod
+    def statistic(self, test: str, data: Floats, expected: Floats, used: Bools) -> Floats:
+        """Return one of `tests` for each row, over the `used` bins.
+
+        The runs test gives three columns: the runs, their mean and their variance.
+        So does the window test: its deviance, and its start and stop among those bins.
+        """
+
+    @abstractmethod
+    def pulls(self, data: Floats, expected: Floats) -> Floats:
+        """Return each bin's ``data - expected``, in standard deviations."""
+
+    def significances(self, data: Floats, expected: Floats) -> Floats:
+        """Return each bin's signed significance, without regard to the fit."""
+        return self.pulls(data, expected)
+
+    @property
+    def note(self) -> str:
+        """What a heading should say about it, if anything."""
+        return f"{self.name} likelihood"
+
+    def variances(self, data: Floats) -> Floats | None:
+        """Return the variances of the observed data; None for plain counts."""
+        return None
+
+    def matches(self, other: "Likelihood") -> bool:
+        """Say whether `other` is the same distribution."""
+        ours, theirs = vars(self).values(), vars(other).values()
+        return type(self) is type(other) and all(map(np.array_equal, ours, theirs))
+
+    def expand(self, data: Floats, rates: Rates, exponential: bool) -> tuple[Terms, Rates]:
+        """Return the terms, and the rates in a basis in which the bins are independent."""
+        return self.terms(data, rates.total, exponential), rates
+
+
+@dataclass(frozen=True, eq=False)
+class Poisson(Likelihood):
+    """Poisson counts, or the scaled Poisson of Bohm and Zech for weighted ones.
+
+    Attributes
+    ----------
+    scale
+        Per bin, the sum of weights over the sum of their squares. None if unweighted.
+    """
+
+    name: ClassVar[str] = "poisson"
+    tests: ClassVar[tuple[str, ...]] = (
+        "saturated",
+        "ks",
+        "ad",
+        "runs",
+        "pearson",
+        "neyman",
+        "window",
+    )
+    scale: Floats | None = None
+
+    def terms(self, data: Floats, expected: Floats, exponential: bool) -> Terms:
+        """Return the Baker-Cousins deviance."""
+        terms = Terms(np.empty(len(data)), np.empty(data.shape), np.empty(data.shape))
+        scale = np.ones(data.shape[1]) if self.scale is None else self.scale
+        _poisson_terms(plain(data), plain(expected), scale, exponential, *terms)
+        return terms
+
+    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+        """Draw counts, and weight them as the data are."""
+        if self.scale is None:
+            return rng.poisson(np.maximum(expected, 0)).astype(np.float64)
+        return rng.poisson(np.maximum(expected, 0) * self.scale) / self.scale
+
+    def statistic(self, test: str, data: Floats, expected: Floats, used: Bools) -> Floats:
+        """Apply `hepgof.stats` to the counts, or to the effective counts if weighted."""
+        # Cumulatives must keep the weights of their bins relative to each other.
+        factor = self._factor[used if self._factor.size > 1 else 0]
+        factor = factor.mean() if test in ("ks", "ad") else factor
+        n, nu = (
+            np.ascontiguousarray(each if used.all() else each[:, used]) for each in (data, expected)
+        )
+        if self.scale is not None or test == "window":
+            n, nu = n * factor, nu * factor
+        if test in ("pearson", "neyman"):
+            return np.asarray(getattr(stats, test)(n, nu))
+        loop, shape = _LOOPS[test]
+        result = np.empty((len(n), *shape))
+        loop(n, nu, result)
+        return result
+
+    def pulls(self, data: Floats, expected: Floats) -> Floats:
+        """Return Pearson's residuals."""
+        return (data - expected) * np.sqrt(self._factor / np.maximum(expected, 1e-300))
+
+    def significances(self, data: Floats, expected: Floats) -> Floats:
+        """Return the significances of the Poisson tail probabilities."""
+        return np.asarray(
+            stats.residuals(data * self._factor, np.maximum(expected, 0) * self._factor)
+        )
+
+    @property
+    def note(self) -> str:
+        """What a heading should say about it, if anything."""
+        named = [super().note] if self.name != Poisson.name else []
+        return ", ".join(named + ["weighted data (scaled Poisson)"] * (self.scale is not None))
+
+    def variances(self, data: Floats) -> Floats | None:
+        """Return the sums of the squared weights, if there are weights."""
+        return None if self.scale is None else data / self.scale
+
+    @property
+    def _factor(self) -> Floats:
+        return np.ones(1) if self.scale is None else self.scale
+
+
+class Multinomial(Poisson):
+    """Counts with a fixed total.
+
+    The model's yield is free, and at its best value the Poisson deviance equals the
+    multinomial one. Only the toys differ.
+    """
+
+    name: ClassVar[str] = "multinomial"
+
+    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+        """Share the observed total among the bins. Weighted data have no fixed total."""
+        if self.scale is not None:
+            return super().sample(rng, expected, observed)
+        shares = np.maximum(expected, 0)
+        shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
+        return rng.multinomial(round(observed.sum()), shares).astype(np.float64)
+
+
+_LOOPS = {
+    "saturated": (stats.deviances, ()),
+    "ks": (stats.ks_distances, ()),
+    "ad": (stats.ad_distances, ()),
+    "runs": (stats.run_counts, (3,)),
+    "window": (stats.scan_windows, (3,)),
+}
+POISSON = Poisson()
+LIKELIHOODS: dict[str, type[Poisson]] = {kind.name: kind for kind in (Poisson, Multinomial)}
+
+
+@kernel
+def _poisson_terms(
+    data: Floats,
+    expected: Floats,
+    scale: Floats,
+    exponential: bool,
+    deviance: Floats,
+    slope: Floats,
+    weight: Floats,
+) -> None:
+    for row in range(len(data)):
+        total = 0.0
+        for b in range(data.shape[1]):
+            n, nu = data[row, b], expected[row, b]
+            if math.isnan(n):
+                slope[row, b] = weight[row, b] = 0.0
+                continue
+            total += scale[b] * poisson_deviance(n, nu)
+            # The weight stays finite where a steep tail underflows.
+            inverse = 1 / nu if nu > 1e-150 else (1.0 if nu < 0 else 0.0)
+            slope[row, b] = 2 * scale[b] * (1 - n * inverse)
+            # The exact curvature is 2 n / nu^2 in a linear parameter and 2 / nu in an
+            # exponential one. Each keeps a trace of the other: an empty bin must still
+            # bound the step, and a fraction of a count must still act as a barrier.
+            events = nu + (n if n < 0.1 else 0.0) if exponential else n + 0.003 * nu
+            weight[row, b] = 2 * scale[b] * abs(events) * inverse * inverse
+        deviance[row] = total

@@ -1,0 +1,163 @@
+"""The deviance of a batch of datasets, expanded to second order in the parameters."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.compiled import dot, kernel, plain
+from hepgof.models.constraints import Constraints
+from hepgof.models.regions import Region
+
+
+class Expansion(NamedTuple):
+    """A deviance, its gradient, and its curvature as ``J W J' + diag(curvature)``.
+
+    Every array but `panels` and the places of the locals has one row per dataset.
+
+    Attributes
+    ----------
+    rates, weight
+        Per bin, region after region: the expected count, and ``W``.
+    jacobian, columns, panels
+        ``J`` as one dense panel per region, flattened; the parameter of each of its
+        rows; and each panel's number of rows and of bins.
+    local, local_columns, local_bins
+        The rest of ``J``: the entries of the parameters that act on a single bin.
+    """
+
+    deviance: Floats
+    gradient: Floats
+    curvature: Floats
+    rates: Floats
+    weight: Floats
+    jacobian: Floats
+    columns: Ints
+    panels: Ints
+    local: Floats
+    local_columns: Ints
+    local_bins: Ints
+
+    def diagonal(self) -> Floats:
+        """Return the diagonal of the curvature matrix."""
+        diagonal = self.curvature.copy()
+        diagonal[:, self.local_columns] += self.local**2 * self.weight[:, self.local_bins]
+        rows = np.arange(len(diagonal))[:, None]
+        for panel, columns, bins in self._panels():
+            np.add.at(diagonal, (rows, columns), (panel**2 @ self.weight[:, bins, None])[:, :, 0])
+        return diagonal
+
+    def matrix(self) -> Floats:
+        """Return the curvature matrix, with the single-bin parameters profiled out of it."""
+        size, parameters = self.gradient.shape
+        slack = np.zeros(self.weight.shape)
+        stiffness = self.curvature[:, self.local_columns] + 1e-100
+        np.add.at(slack, (slice(None), self.local_bins), self.local**2 / stiffness)
+        weight = self.weight / (1 + self.weight * slack)
+        matrix, rows = self.curvature[:, None] * np.eye(parameters), np.arange(size)[:, None, None]
+        for panel, columns, bins in self._panels():
+            gram = (panel * weight[:, None, bins]) @ panel.transpose(0, 2, 1)
+            places = (rows * parameters + columns[:, :, None]) * parameters + columns[:, None]
+            matrix += np.bincount(places.ravel(), gram.ravel(), matrix.size).reshape(matrix.shape)
+        return matrix
+
+    def inverse(self, free: Bools) -> Floats:
+        """Return the inverse curvature matrix of the first row, over the `free` parameters."""
+        from scipy import sparse
+
+        jacobian = np.zeros((free.size, self.weight.shape[1]))
+        jacobian[self.local_columns, self.local_bins] = self.local[0]
+        for panel, columns, bins in self._panels():
+            np.add.at(jacobian[:, bins], columns[0], panel[0])
+        scaled = sparse.csr_array(jacobian[free] * np.sqrt(self.weight[0]))
+        matrix = (scaled @ scaled.T).toarray() + np.diag(self.curvature[0, free])
+        return np.linalg.inv(matrix + np.diag(1e-11 * matrix.diagonal() + 1e-100))
+
+    def _panels(self) -> Iterator[tuple[Floats, Ints, slice]]:
+        at = column = start = 0
+        for width, bins in self.panels:
+            panel = self.jacobian[:, at : at + width * bins].reshape(
+                len(self.jacobian), width, bins
+            )
+            yield panel, self.columns[:, column : column + width], slice(start, start + bins)
+            at, column, start = at + width * bins, column + width, start + bins
+
+
+class Objective:
+    """What the fitter minimises: the regions' deviances plus the constraints."""
+
+    def __init__(self, regions: Sequence[Region], constraints: Constraints) -> None:
+        self.regions, self.constraints = regions, constraints
+        starts = np.cumsum([0] + [region.bins.size for region in regions])
+        self.bins = int(starts[-1])
+        self.local_columns = np.concatenate([r.rates.local_columns for r in regions])
+        self.local_bins = np.concatenate(
+            [r.rates.local_bins + start for r, start in zip(regions, starts, strict=False)]
+        )
+        self.order = np.concatenate([region.bins for region in regions])
+
+    def expected(self, values: Floats) -> Floats:
+        """Return the expected counts for each row of `values`, in the order of the data."""
+        expected = np.empty((len(values), self.bins))
+        with np.errstate(all="ignore"):
+            for region in self.regions:
+                expected[:, region.where] = region.rates(values).total
+        return expected
+
+    def __call__(self, values: Floats, data: Floats) -> Expansion:
+        """Expand the deviance of each row of `data` about the same row of `values`."""
+        values, data, size = plain(values), plain(data), len(values)
+        deviance = np.zeros(size)
+        gradient, curvature = np.zeros(values.shape), np.zeros(values.shape)
+        self.constraints.add(values, data, deviance, gradient, curvature)
+        bend = np.zeros(values.shape)
+        pieces, panels = [], []
+        # A trial step may overflow. Its deviance is then not finite, and it is rejected.
+        with np.errstate(all="ignore"):
+            for region in self.regions:
+                component = region.rates
+                terms, rates = region.likelihood.expand(
+                    data[:, region.where], component(values), component.exponential
+                )
+                deviance += terms.deviance
+                first = plain(rates.first)
+                columns = np.empty(first.shape[:2], dtype=np.intp)
+                columns[:] = rates.columns
+                _chain(first, columns, terms.slope, gradient)
+                if rates.second is not None:
+                    _chain(rates.second, columns, terms.slope, bend)
+                if rates.local.size:
+                    slope = terms.slope.take(component.local_bins, axis=1)
+                    gradient[:, component.local_columns] += rates.local * slope
+                panels.append(first.shape[1:])
+                flat = first.reshape(size, -1)
+                pieces.append((rates.total, terms.weight, flat, columns, rates.local))
+            # The fitter needs a positive curvature, so a parameter's own second
+            # derivative may cancel only a part of its constraint's.
+            curvature += np.maximum(bend, -0.5 * curvature)
+        total, weight, jacobian, columns, local = (
+            plain(each[0]) if len(each) == 1 else np.concatenate(each, axis=1)
+            for each in zip(*pieces, strict=True)
+        )
+        return Expansion(
+            deviance,
+            gradient,
+            curvature,
+            total,
+            weight,
+            jacobian,
+            columns,
+            np.array(panels, dtype=np.intp),
+            local,
+            self.local_columns,
+            self.local_bins,
+        )
+
+
+@kernel
+def _chain(derivatives: Floats, columns: Ints, slope: Floats, result: Floats) -> None:
+    """Apply the chain rule through the bins."""
+    for row in range(len(columns)):
+        for c in range(columns.shape[1]):
+            result[row, columns[row, c]] += dot(derivatives[row, c], slope[row])
