@@ -1,0 +1,1 @@
+"""The fitter: batched Newton steps, iminuit and the discrete search."""

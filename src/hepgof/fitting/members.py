@@ -1,0 +1,101 @@
+"""Every member of one envelope, fitted in one batch, and what each pays for its parameters."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.fitting.minimise import Precision, minimise
+from hepgof.models.choice import Choice
+from hepgof.models.model import Model
+
+
+class Members(NamedTuple):
+    """The fits of an envelope's members. The first two axes are dataset and member.
+
+    A member that the model does not allow has an infinite deviance.
+    """
+
+    values: Floats
+    deviance: Floats
+    penalty: Floats
+    converged: Bools
+
+    @property
+    def total(self) -> Floats:
+        """The penalised deviance."""
+        return self.deviance + self.penalty
+
+
+def fit_members(
+    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+) -> Members:
+    """Fit each member of a model's only envelope to each dataset."""
+    (choice,) = model.choices
+    size, allowed = len(data), choice.allowed
+    points = np.repeat(start[:, None], len(choice.members), axis=1)
+    points[:, :, -1] = np.arange(len(choice.members))
+    shape, these = points.shape[:2], np.s_[:, allowed.start : allowed.stop]
+    members = Members(points, np.full(shape, np.inf), np.zeros(shape), np.ones(shape, dtype=bool))
+    repeated = data.repeat(len(allowed), axis=0)
+    found = minimise(model, repeated, points[these].reshape(len(repeated), -1), held, precision)
+    members.values[these] = found.values.reshape(size, len(allowed), -1)
+    members.deviance[these] = found.deviance.reshape(size, -1)
+    # A member that cannot reach the held values without a negative rate has not failed.
+    members.converged[these] = (found.converged | np.isinf(found.deviance)).reshape(size, -1)
+    members.penalty[these] = penalty(model, choice, found.values, repeated, held).reshape(size, -1)
+    return members
+
+
+def penalty(
+    model: Model, choice: Choice, points: Floats, data: Floats, held: Bools | None
+) -> Floats:
+    """Return what the member that each of `points` picks adds to its deviance."""
+    counted = model.support.free & ~model.constrained
+    if held is not None:
+        counted &= ~held
+    sizes = np.array([sum(counted[model.index[name]] for name in own) for own in choice.own])
+    parameters = sizes[points[:, model.index[choice.key]].astype(np.intp)]
+    if choice.penalty != "pvalue":
+        return np.asarray(choice.penalty * parameters, dtype=np.float64)
+    expected, deviance, bins = model.objective.expected(points), np.zeros(len(points)), 0
+    for part in model.parts:
+        if part.name in choice.channels:
+            own = model.slices[part.name]
+            deviance += part.likelihood.terms(data[:, own], expected[:, own], False).deviance
+            bins += int(model.support.used[own].sum())
+    return pvalue_correction(deviance, bins, parameters)
+
+
+def pvalue_correction(deviance: Floats, bins: int, parameters: Floats) -> Floats:
+    """Return the rise that keeps a deviance's chi-square probability as ``ndof`` goes to `bins`."""
+    ndof = np.maximum(bins - parameters, 1e-3)
+    with np.errstate(all="ignore"):
+        upper, lower = special.chdtrc(ndof, deviance), special.chdtr(ndof, deviance)
+        exact = np.where(
+            upper < 0.5, special.chdtri(bins, upper), 2 * special.gammaincinv(bins / 2, lower)
+        )
+        # Where the probability underflows, the tails are exponential.
+        far = parameters * np.log(deviance / bins) / (1 - bins / deviance)
+        return np.where(
+            np.isinf(deviance),
+            0,
+            np.where(np.minimum(upper, lower) > 1e-300, exact - deviance, np.nan_to_num(far)),
+        )
+
+
+def merged(model: Model, members: Members, picks: Ints) -> Floats:
+    """Return the points of the picked members, holding the others' best values as well.
+
+    Each member then starts from its own minimum in the next fit.
+    """
+    (choice,) = model.choices
+    points = members.values[np.arange(len(picks)), picks]
+    for position, own in enumerate(choice.own):
+        others = frozenset().union(*choice.own[:position], *choice.own[position + 1 :])
+        columns = [
+            model.index[name] for name in own - others if not model.constrained[model.index[name]]
+        ]
+        points[:, columns] = members.values[:, position, columns]
+    return np.asarray(points)

@@ -1,0 +1,213 @@
+"""The continuous fit of a batch of datasets, from the first step to the last resort."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.errors import unknown
+from hepgof.fitting.edges import BARRIERS, find_physical, follow_barrier
+from hepgof.fitting.minuit import Deviance, migrad
+from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
+from hepgof.models.model import Model
+
+AGREEMENT = 1e-3
+"""A fit that MIGRAD and a fresh descent cannot improve by this much has also converged."""
+
+MAX_RESTARTS = 8
+KINK_GAP = 1e-12
+
+
+class Precision(NamedTuple):
+    """How to minimise.
+
+    Attributes
+    ----------
+    tolerance
+        A fit ends when the next step promises a smaller fall in deviance than this.
+    minuit
+        Whether every fit goes through MIGRAD instead, as a cross-check.
+    """
+
+    tolerance: float = 1e-6
+    minuit: bool = False
+
+    @classmethod
+    def named(cls, minimizer: str, tolerance: float = 1e-6) -> "Precision":
+        """Read a user's ``minimizer=``."""
+        if minimizer not in ("batched", "minuit"):
+            raise unknown("minimizer", minimizer, ("batched", "minuit"))
+        return cls(tolerance, minimizer == "minuit")
+
+
+STANDARD = Precision()
+
+
+class Minima(NamedTuple):
+    """The best point for each dataset of a batch.
+
+    Attributes
+    ----------
+    deviance
+        Infinite if the fixed parameters leave no point without a negative rate.
+    """
+
+    values: Floats
+    deviance: Floats
+    converged: Bools
+
+    def keep_better(self, rows: Ints, others: "Minima") -> Ints:
+        """Take over the `others` that are lower, and return the rows that gained much."""
+        before = self.deviance[rows]
+        # A minimum that is as low within the fit's precision but has converged is better.
+        margin = AGREEMENT * (others.converged.astype(int) - self.converged[rows])
+        better = (others.deviance < before + margin).nonzero()[0]
+        # Where a row stands twice, the last assignment holds: let that be the lowest.
+        better = better[np.argsort(-others.deviance[better])]
+        for mine, theirs in zip(self, others, strict=True):
+            mine[rows[better]] = theirs[better]  # type: ignore[index]
+        return np.unique(rows[others.deviance < before - AGREEMENT / 10])
+
+
+class Problem(NamedTuple):
+    """Datasets, and the bounds of the parameters for each."""
+
+    model: Model
+    data: Floats
+    low: Floats
+    high: Floats
+    tolerance: float
+
+    def rows(self, rows: Ints | Bools) -> "Problem":
+        """Return the problem for some of the datasets."""
+        return self._replace(data=self.data[rows], low=self.low[rows], high=self.high[rows])
+
+
+def minimise(
+    model: Model,
+    data: Floats,
+    start: Floats,
+    held: Bools | None = None,
+    precision: Precision = STANDARD,
+) -> Minima:
+    """Fit each row of `data` from the same row of `start`, with every choice as it is there.
+
+    Parameters that the model fixes, and those that are `held`, keep their values in
+    `start`. A dataset that the batch cannot finish goes to MIGRAD.
+    """
+    data, start = np.ascontiguousarray(data), np.ascontiguousarray(start)
+    still = ~model.support.free if held is None else held | ~model.support.free
+    low, high, _ = model.limits
+    problem = Problem(
+        model, data, np.where(still, start, low), np.where(still, start, high), precision.tolerance
+    )
+    if precision.minuit:
+        return _by_migrad(problem, start)
+    minima = _local_minima(problem, start)
+    rows = np.arange(len(data))
+    for _ in range(MAX_RESTARTS if model.multimodal else 0):
+        tried, starts = _restarts(problem.rows(rows), minima.values[rows])
+        if not tried.size:
+            break
+        rows = minima.keep_better(rows[tried], _local_minima(problem.rows(rows[tried]), starts))
+        if not rows.size:
+            break
+    for _ in range(3):
+        rows = (~minima.converged & np.isfinite(minima.deviance)).nonzero()[0]
+        if not rows.size:
+            break
+        _last_resort(problem, minima, rows)
+    return minima
+
+
+def _local_minima(problem: Problem, start: Floats) -> Minima:
+    """Descend to the nearest minimum, minding unphysical starts, the edge and kinks."""
+    problem = _between_kinks(problem, start)
+    model, data, low, high, tolerance = problem
+    empty = ((data[:, : model.bins] < BARRIERS[0]) & model.counted).any(axis=1)
+    patience = np.where(empty, 3, MAX_ROUNDS)
+    descent = descend(
+        model.objective, data, start, (low, high), model.limits[2], tolerance, patience
+    )
+    values, deviance, status = descent.values, descent.deviance, descent.status
+    if (status == CONVERGED).all():
+        return Minima(values, deviance, status == CONVERGED)
+
+    for origin in (values, np.clip(model.start, low, high)):
+        if (rows := (status == INFEASIBLE).nonzero()[0]).size:
+            bounds = low[rows], high[rows]
+            moved = find_physical(model, data[rows], origin[rows], bounds)
+            again = descend(
+                model.objective,
+                data[rows],
+                moved,
+                bounds,
+                model.limits[2],
+                tolerance,
+                patience[rows],
+            )
+            values[rows], deviance[rows], status[rows] = again.values, again.deviance, again.status
+    minima = Minima(values, deviance, status == CONVERGED)
+    if (rows := (empty & ~minima.converged & (status != INFEASIBLE)).nonzero()[0]).size:
+        edge = follow_barrier(model, data[rows], values[rows], (low[rows], high[rows]), tolerance)
+        minima.keep_better(rows, Minima(edge.values, edge.deviance, edge.status == CONVERGED))
+    return minima
+
+
+def _between_kinks(problem: Problem, start: Floats) -> Problem:
+    """Bound each parameter to the smooth piece that it starts in."""
+    if not problem.model.kinks:
+        return problem
+    low, high = problem.low.copy(), problem.high.copy()
+    for column, kink in problem.model.kinks:
+        inside = (low[:, column] < kink) & (kink < high[:, column])
+        low[inside & (start[:, column] >= kink), column] = kink + KINK_GAP
+        high[inside & (start[:, column] < kink), column] = kink - KINK_GAP
+    return problem._replace(low=low, high=high)
+
+
+def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
+    """Return the rows that may have a lower minimum, each with a start towards it."""
+    model = problem.model
+    found = [(np.empty(0, dtype=np.intp), values[:0])]
+    across = values.copy()
+    for column, kink in model.kinks:
+        stuck = abs(values[:, column] - kink) < 2 * KINK_GAP
+        across[stuck, column] = 2 * kink - values[stuck, column]
+    if (rows := (across != values).any(axis=1).nonzero()[0]).size:
+        found.append((rows, across[rows]))
+
+    for region in model.objective.regions:
+        for shaped, rows in region.rates.curves(values):
+            if shaped.curve.multimodal:
+                expected = region.rates(values[rows]).total
+                counts = problem.data[rows][:, region.where]
+                these, own = shaped.curve.restarts(
+                    values[rows][:, shaped.columns], counts, expected
+                )
+                starts = values[rows[these]]
+                starts[:, shaped.columns] = own
+                found.append((rows[these], starts))
+    rows, starts = (np.concatenate(each) for each in zip(*found, strict=True))
+    return rows, np.clip(starts, problem.low[rows], problem.high[rows])
+
+
+def _by_migrad(problem: Problem, start: Floats) -> Minima:
+    model, data, low, high, _ = problem
+    values, valid = np.clip(start, low, high), np.ones(len(data), dtype=bool)
+    if (bad := ~np.isfinite(model.objective(values, data).deviance)).any():
+        values[bad] = find_physical(model, data[bad], values[bad], (low[bad], high[bad]))
+    for i in (low < high).any(axis=1).nonzero()[0]:
+        cost = Deviance(model, data[i], values[i], (low[i], high[i]))
+        minuit = migrad(cost)
+        values[i], valid[i] = cost.full(np.array(minuit.values)), minuit.valid
+    deviance = model.objective(values, data).deviance
+    return Minima(values, deviance, valid & np.isfinite(deviance))
+
+
+def _last_resort(problem: Problem, minima: Minima, rows: Ints) -> None:
+    """Hand `rows` to MIGRAD, and descend again from where it ends."""
+    before, part = minima.deviance[rows], problem.rows(rows)
+    minima.keep_better(rows, _by_migrad(part, minima.values[rows]))
+    minima.keep_better(rows, _local_minima(part, minima.values[rows]))
+    minima.converged[rows] |= before - minima.deviance[rows] < AGREEMENT

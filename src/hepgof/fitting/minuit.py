@@ -1,0 +1,144 @@
+"""MIGRAD on one dataset, with the model's own derivatives."""
+
+from typing import Any
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats
+from hepgof.models.model import Model
+
+UNPHYSICAL = 1e12
+"""Stands in for an infinite deviance, which would derail Minuit's line search."""
+
+
+class Deviance:
+    """The deviance of one dataset as a cost function for iminuit.
+
+    Its argument is an array of the parameters that are active at `point`.
+    """
+
+    errordef = 1.0
+
+    def __init__(
+        self, model: Model, data: Floats, point: Floats, bounds: tuple[Floats, Floats]
+    ) -> None:
+        self.model, self.data, self.point = model, data[None], point.copy()
+        self.columns = model.active(point).nonzero()[0]
+        self.low, self.high = (bound[self.columns] for bound in bounds)
+        self.start, self.widths = point[self.columns], self._widths()
+        self._last: tuple[bytes, float, Floats] | None = None
+        self._hessian: tuple[Floats, Floats] | None = None
+
+    def __call__(self, values: Floats) -> float:
+        """Return the deviance."""
+        return self._evaluate(values)[0]
+
+    def gradient(self, values: Floats) -> Floats:
+        """Return the analytic gradient."""
+        return self._evaluate(values)[1]
+
+    def hessian(self, values: Floats) -> Floats:
+        """Return the Hessian, from central differences of the analytic gradient."""
+        values = np.array(values)
+        if self._hessian and np.all(abs(values - self._hessian[0]) < 1e-5 * self.widths):
+            return self._hessian[1]
+        free = (self.low < self.high).nonzero()[0]
+        matrix = np.zeros((values.size, values.size))
+        centre, block = self.gradient(values), self.model.block
+        for first in range(0, free.size, block):
+            moved = free[first : first + block]
+            (down, left), (up, right) = (self._shifted(values, moved, s, centre) for s in (-1, 1))
+            matrix[moved] = (right - left) / np.where(up > down, up - down, np.inf)[:, None]
+        self._hessian = values, (matrix + matrix.T) / 2
+        return self._hessian[1]
+
+    def _shifted(
+        self, values: Floats, moved: Any, sign: int, centre: Floats
+    ) -> tuple[Floats, Floats]:
+        """Step each of `moved` in turn, unless a bound, a kink or the edge is in the way."""
+        ends = np.clip(values + sign * 1e-4 * self.widths, self.low, self.high)[moved]
+        for i, column in enumerate(moved):
+            kinks = self.model.specs[self.columns[column]].kinks
+            if any((values[column] > kink) != (ends[i] > kink) for kink in kinks):
+                ends[i] = values[column]
+        points = np.tile(self.full(values), (moved.size, 1))
+        points[np.arange(moved.size), self.columns[moved]] = ends
+        local = self.model.objective(points, self.data.repeat(moved.size, axis=0))
+        valid = np.isfinite(local.deviance)
+        gradients = np.where(valid[:, None], local.gradient[:, self.columns], centre)
+        return np.where(valid, ends, values[moved]), gradients
+
+    def at_bound(self, values: Floats) -> Bools:
+        """Say which parameters are at a bound, as closely as Minuit can tell."""
+        return np.minimum(values - self.low, self.high - values) < 1e-4 * self.widths
+
+    def full(self, values: Floats) -> Floats:
+        """Return the model's point for an array of the active parameters."""
+        point = self.point.copy()
+        point[self.columns] = values
+        return point
+
+    def _evaluate(self, values: Floats) -> tuple[float, Floats]:
+        key = np.asarray(values, dtype=np.float64).tobytes()
+        if self._last is None or self._last[0] != key:
+            local = self.model.objective(self.full(values)[None], self.data)
+            deviance, gradient = local.deviance[0], local.gradient[0, self.columns]
+            if not np.isfinite(deviance + gradient.sum()):
+                deviance, gradient = UNPHYSICAL, np.zeros(gradient.size)
+            self._last = key, float(deviance), gradient
+        return self._last[1:]
+
+    def _widths(self) -> Floats:
+        """Estimate each parameter's error with the others held, as the unit of its steps."""
+        local = self.model.objective(self.point[None], self.data)
+        curvature = local.diagonal()[0]
+        rough = np.minimum(self.model.limits[2], np.maximum(abs(self.point), 1))
+        widths = np.sqrt(2 / (np.nan_to_num(curvature) + 2 / rough**2))
+        return np.asarray(widths[self.columns])
+
+
+def migrad(cost: Deviance, *, strategy: int = 0) -> Any:
+    """Run MIGRAD from the cost's point with the gradient, and return the ``iminuit.Minuit``."""
+    import iminuit
+
+    names = [cost.model.specs[column].name for column in cost.columns]
+    minuit = iminuit.Minuit(cost, cost.start, name=names, grad=cost.gradient, hessian=False)
+    fixed = cost.low == cost.high
+    limits = np.where(fixed[:, None], [-np.inf, np.inf], np.column_stack([cost.low, cost.high]))
+    minuit.errors, minuit.limits, minuit.fixed = cost.widths, limits.tolist(), fixed.tolist()
+    minuit.strategy, minuit.tol = strategy, 0.01
+    return minuit.migrad(ncall=1000 + 20 * len(names) + strategy * len(names) ** 2, iterate=2)
+
+
+def confirm(cost: Deviance) -> tuple[float, Floats]:
+    """Run MIGRAD from a minimum with the gradient and the Hessian; return where it ends.
+
+    Minuit misreads a Hessian if any parameter is fixed, and iminuit raises if one has no
+    curvature, as at a bound. So this run is given the other parameters only.
+    """
+    import iminuit
+
+    values = cost.start.copy()
+    moving = ~cost.at_bound(values) & (cost.hessian(values).diagonal() > 0)
+
+    def whole(part: Floats) -> Floats:
+        values[moving] = part
+        return values
+
+    def hessian(part: Floats) -> Floats:
+        matrix = cost.hessian(whole(part))[np.ix_(moving, moving)]
+        np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 1e-9 / cost.widths[moving] ** 2))
+        return matrix
+
+    if moving.any():
+        minuit = iminuit.Minuit(
+            lambda part: cost(whole(part)),
+            values[moving],
+            grad=lambda part: cost.gradient(whole(part))[moving],
+            hessian=hessian,
+        )
+        minuit.errors = cost.widths[moving]
+        minuit.limits = np.column_stack([cost.low, cost.high])[moving].tolist()
+        minuit.strategy, minuit.tol = 0, 0.01
+        whole(minuit.migrad(ncall=200 + 5 * values.size, iterate=1).values)
+    return cost(values), cost.full(values)

@@ -1,0 +1,295 @@
+"""The full fit: the continuous parameters, and the choice of member in every envelope.
+
+At fixed shared parameters the categories of a model separate, so each picks its best
+member alone, and the work is the sum of the members, not their product. But a change of
+member also pulls on the shared parameters, and their response can make a swap, or several
+together, worth more than it seems. That gain is predicted to second order, and every
+combination that might win is fitted exactly, until none does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.fitting.edges import BARRIERS
+from hepgof.fitting.members import Members, fit_members, merged, penalty
+from hepgof.fitting.minimise import STANDARD, Precision, minimise
+from hepgof.models.model import Category, Model
+
+OPTIMISM = 2.0
+"""The predicted gain is multiplied by this before a combination is ruled out."""
+
+MARGIN = 0.02
+MAX_CANDIDATES = 12
+MAX_ROUNDS = 30
+
+
+class Profile(NamedTuple):
+    """The minimum for each dataset of a batch.
+
+    Attributes
+    ----------
+    members
+        For each envelope, the penalised deviance with each member, ``(batch, members)``.
+        Among several envelopes, the others and the shared parameters stay as in `values`.
+    """
+
+    values: Floats
+    deviance: Floats
+    penalty: Floats
+    converged: Bools
+    members: tuple[Floats, ...] = ()
+
+    @property
+    def total(self) -> Floats:
+        """The penalised deviance, which is what is minimised."""
+        return self.deviance + self.penalty
+
+
+def profile(
+    model: Model,
+    data: Floats,
+    start: Floats,
+    held: Bools | None = None,
+    precision: Precision = STANDARD,
+) -> Profile:
+    """Minimise the penalised deviance of each row of `data`, a block of rows at a time.
+
+    Parameters
+    ----------
+    data
+        Datasets as `Model.draw` gives them, or one for all rows of `start`.
+    start
+        A point for each dataset, or one for all.
+    held
+        Entries of a point that keep their values in `start`, as the fixed ones do.
+    """
+    size = len(start) if len(data) == 1 else len(data)
+    data, start = (np.broadcast_to(each, (size, each.shape[1])) for each in (data, start))
+    block = max(model.block, 64 if len(model.choices) > 1 else 1)
+    parts = [
+        _profile(model, data[i : i + block].copy(), start[i : i + block].copy(), held, precision)
+        for i in range(0, size, block)
+    ]
+    if len(parts) == 1:
+        return parts[0]
+    *arrays, members = zip(*parts, strict=True)
+    values, deviance, penalties, converged = map(np.concatenate, arrays)
+    return Profile(
+        values,
+        deviance,
+        penalties,
+        converged,
+        tuple(map(np.concatenate, zip(*members, strict=True))),
+    )
+
+
+def _profile(
+    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+) -> Profile:
+    for choice in model.choices:
+        column = model.index[choice.key]
+        start[:, column] = np.clip(start[:, column], choice.allowed[0], choice.allowed[-1])
+    if not model.choices:
+        return _joint(model, data, start, held, precision)
+    if len(model.choices) > 1:
+        return _search(model, data, start, held, precision)
+    members = fit_members(model, data, start, held, precision)
+    picks = _best(members, model.choices[0].allowed[0])
+    best = np.arange(len(data)), picks
+    converged = members.converged.all(axis=1) & np.isfinite(members.deviance[best])
+    return Profile(
+        merged(model, members, picks),
+        members.deviance[best],
+        members.penalty[best],
+        converged,
+        (members.total,),
+    )
+
+
+def _best(members: Members, default: int) -> Ints:
+    total = members.total
+    return np.where(np.isinf(total).all(axis=1), default, total.argmin(axis=1))
+
+
+def _joint(
+    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+) -> Profile:
+    """Fit all continuous parameters, with the members that `start` picks."""
+    found = minimise(model, data, start, held, precision)
+    penalties = np.zeros(len(data))
+    for each in model.categories[: len(model.choices)] if model.choices else ():
+        still = None if held is None else held[each.columns]
+        own = found.values[:, each.columns], data[:, each.entries]
+        penalties += penalty(each.model, each.model.choices[0], *own, still)
+    return Profile(found.values, found.deviance, penalties, found.converged)
+
+
+def _search(
+    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+) -> Profile:
+    still = ~model.support.free if held is None else held | ~model.support.free
+    categories, size = model.categories[: len(model.choices)], len(data)
+    coupled = np.unique(np.concatenate([each.columns[each.shared] for each in model.categories]))
+    coupled = coupled[~still[coupled]]
+
+    def alone(points: Floats, rows: Ints) -> list[Members]:
+        return [
+            fit_members(
+                c.model,
+                data[np.ix_(rows, c.entries)],
+                points[:, c.columns],
+                c.shared | still[c.columns],
+                precision,
+            )
+            for c in categories
+        ]
+
+    def assemble(points: Floats, fits: list[Members], origin: Ints, picks: Ints) -> Floats:
+        points = points[origin]
+        for k, (each, members) in enumerate(zip(categories, fits, strict=True)):
+            points[:, each.columns] = merged(
+                each.model, Members(*(a[origin] for a in members)), picks[:, k]
+            )  # type: ignore[arg-type]
+        return points
+
+    rows = np.arange(size)
+    if coupled.size:
+        best = _joint(model, data, start, held, precision)
+        fits = alone(best.values, rows)
+    else:
+        fits = alone(start, rows)
+        picks = np.column_stack(
+            [_best(f, c.allowed[0]) for f, c in zip(fits, model.choices, strict=True)]
+        )
+        best = _joint(model, data, assemble(start, fits, rows, picks), held, precision)
+    best = best._replace(members=tuple(np.empty(each.deviance.shape) for each in fits))
+    sound = np.ones(size, dtype=bool)
+    for _ in range(MAX_ROUNDS):
+        points = best.values[rows]
+        picks = points[:, -len(fits) :].astype(np.intp)
+        rises = [_rises(each.total, picks[:, k]) for k, each in enumerate(fits)]
+        for curve, rise in zip(best.members, rises, strict=True):
+            curve[rows] = best.total[rows, None] + np.maximum(rise, 0)
+        sound[rows] = np.all([each.converged.all(axis=1) for each in fits], axis=0)
+        if not coupled.size:
+            break
+        best.values[rows] = assemble(points, fits, np.arange(rows.size), picks)
+        origin, tries = _candidates(rises, _pulls(model, data[rows], points, fits, coupled), picks)
+        if not origin.size:
+            break
+        trial = _joint(
+            model, data[rows[origin]], assemble(points, fits, origin, tries), held, precision
+        )
+        gains = (trial.total < best.total[rows[origin]] - 1e-5).nonzero()[0]
+        gains = gains[np.argsort(-trial.total[gains])]
+        for ours, theirs in zip(best[:4], trial[:4], strict=True):
+            ours[rows[origin[gains]]] = theirs[gains]
+        rows = np.unique(rows[origin[gains]])
+        if not rows.size:
+            break
+        fits = alone(best.values[rows], rows)
+    else:
+        sound[rows] = False
+    return best._replace(converged=best.converged & sound)
+
+
+def _rises(total: Floats, picks: Ints) -> Floats:
+    """Return each member's penalised deviance over the picked one's."""
+    finite = np.minimum(total, 1e30)
+    return np.where(np.isinf(total), np.inf, finite - finite[np.arange(len(picks)), picks, None])
+
+
+def _pulls(
+    model: Model, data: Floats, points: Floats, fits: list[Members], coupled: Ints
+) -> list[Floats]:
+    """Return how each swap pulls on the shared parameters, ``(batch, members, shared)``.
+
+    The units are such that refitting them gains half the square of the summed pulls.
+    """
+    size, rows = len(points), np.arange(len(points))
+    slope, curvature = np.zeros(points.shape), np.zeros(points.shape)
+    model.constraints.add(points, data, np.zeros(size), slope, curvature)
+    hessian = curvature[:, coupled, None] * np.eye(coupled.size)
+    changes = []
+    for k, each in enumerate(model.categories):
+        own = data[:, each.entries]
+        # The trace of a barrier brings in the force with which the edge of zero rate holds.
+        own[:, : each.model.bins] = np.where(
+            each.model.counted,
+            np.maximum(own[:, : each.model.bins], BARRIERS[-1]),
+            own[:, : each.model.bins],
+        )
+        columns = np.isin(each.columns, coupled).nonzero()[0]
+        places = np.searchsorted(coupled, each.columns[columns])
+        here = points[:, each.columns].copy()
+        hessian[np.ix_(rows, places, places)] += _shared_curvature(each, here, own, columns)
+        if k < len(fits):
+            values = fits[k].values
+            local = each.model.objective(
+                values.reshape(-1, values.shape[2]), own.repeat(values.shape[1], axis=0)
+            )
+            gradient = _finite(local.gradient[:, columns]).reshape(size, values.shape[1], -1)
+            changes.append(np.zeros((size, values.shape[1], coupled.size)))
+            changes[-1][:, :, places] = gradient - gradient[rows, here[:, -1].astype(np.intp), None]
+    norms = np.sqrt(np.einsum("rii->ri", abs(hessian)) + 1e-100)[:, :, None]
+    strengths, directions = np.linalg.eigh(hessian / norms / norms.transpose(0, 2, 1))
+    whitening = directions / norms / np.sqrt(np.maximum(strengths, 1e-6))[:, None]
+    return [change @ whitening for change in changes]
+
+
+def _shared_curvature(category: Category, points: Floats, data: Floats, columns: Ints) -> Floats:
+    """Return a category's curvature in the shared `columns`, with its own parameters profiled."""
+    model = category.model
+    matrix = _finite(model.objective(points, data).matrix())
+    own = (model.support.free & ~category.shared).nonzero()[0]
+    own = np.setdiff1d(own, model.objective.local_columns)
+    inner, outer = matrix[:, own[:, None], own], matrix[:, own[:, None], columns]
+    inner += np.eye(own.size) * (1e-9 * inner + 1e-100)
+    return np.asarray(
+        matrix[:, columns[:, None], columns]
+        - outer.transpose(0, 2, 1) @ np.linalg.solve(inner, outer)
+    )
+
+
+def _finite(array: Floats) -> Floats:
+    return np.where(abs(array) < 1e50, array, 0)
+
+
+def _candidates(rises: list[Floats], pulls: list[Floats], picks: Ints) -> tuple[Ints, Ints]:
+    """Return combinations that might beat the present `picks`, and the row of each."""
+    size, count, widest = len(picks), len(rises), max(rise.shape[1] for rise in rises)
+    rise = np.full((size, count, widest), 1e40)
+    pull = np.zeros((size, count, widest, pulls[0].shape[2]))
+    for k, (own_rise, own_pull) in enumerate(zip(rises, pulls, strict=True)):
+        rise[:, k, : own_rise.shape[1]] = np.minimum(own_rise, 1e40)
+        pull[:, k, : own_rise.shape[1]] = own_pull * np.sqrt(OPTIMISM)
+    pull[rise >= 1e40] = 0
+    flat, members = pull.reshape(size, count * widest, -1), np.arange(widest)
+
+    def outcome(tries: Ints) -> tuple[Floats, Floats]:
+        picked = (tries[..., None] == members).reshape(size, tries.shape[1], -1).astype(np.float64)
+        force = picked @ flat
+        return (picked @ rise.reshape(size, -1, 1))[..., 0] - 0.5 * (force**2).sum(axis=2), force
+
+    def response(force: Floats) -> Ints:
+        relief = (force @ flat.transpose(0, 2, 1)).reshape(size, -1, count, widest)
+        return np.asarray((rise[:, None] - relief).argmin(axis=3))
+
+    # Every single swap, and what the other categories do once it has moved the shared
+    # parameters: by a little, and by enough to reach a swap of several together.
+    single = np.repeat(picks[:, None], count * widest, axis=1)
+    single[:, np.arange(count * widest), np.repeat(np.arange(count), widest)] = np.tile(
+        members, count
+    )
+    first = response(np.concatenate([flat / OPTIMISM, flat, 3 * flat], axis=1))
+    tries = np.concatenate([single, first, response(outcome(first)[1] / OPTIMISM)], axis=1)
+    predicted = outcome(tries)[0]
+    origin, which = ((predicted < MARGIN) & (tries != picks[:, None]).any(axis=2)).nonzero()
+    found, index = np.unique(
+        np.column_stack([origin, tries[origin, which]]), axis=0, return_index=True
+    )
+    found = found[np.lexsort((predicted[origin, which][index], found[:, 0]))]
+    rank = np.arange(len(found)) - np.searchsorted(found[:, 0], found[:, 0])
+    return found[rank < MAX_CANDIDATES, 0], found[rank < MAX_CANDIDATES, 1:]
