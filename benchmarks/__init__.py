@@ -1,0 +1,1 @@
+"""Timings of hepgof beside its peers. Run them with ``nox -s benchmarks``."""

@@ -1,0 +1,127 @@
+"""The profile of one parameter on the observed data, and the intervals read from it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats
+from hepgof.errors import FitError
+from hepgof.fitting.crossings import cross, profile_at
+from hepgof.fitting.search import Profile
+from hepgof.models.model import Model
+
+MAX_EXTENSIONS = 30
+
+
+class Segment(NamedTuple):
+    """A stretch of values that are not excluded."""
+
+    low: float
+    high: float
+
+
+class ProfileCurve:
+    """A profile that is known at some points, and extends or refines itself on demand.
+
+    Parameters
+    ----------
+    best
+        The minimum, as a batch of one.
+    width
+        Roughly one standard deviation of the parameter.
+    held
+        Further entries of the point that stay as in `best`.
+    """
+
+    def __init__(
+        self, model: Model, column: int, best: Profile, width: float, held: Bools | None = None
+    ) -> None:
+        self.model, self.column, self.width, self.held = model, column, width, held
+        self.centre, self.floor = float(best.values[0, column]), float(best.total[0])
+        self.bounds = float(model.limits[0][column]), float(model.limits[1][column])
+        self.values, self.rises = best.values, np.zeros(1)
+
+    @property
+    def positions(self) -> Floats:
+        """Where the profile is known, in rising order."""
+        return self.values[:, self.column]
+
+    def evaluate(self, positions: Floats) -> Profile:
+        """Profile at `positions`, each started from the known points around it."""
+        known = self.values[np.isfinite(self.rises)]
+        place = np.interp(positions, known[:, self.column], np.arange(len(known)))
+        left, share = place.astype(np.intp), (place % 1)[:, None]
+        starts = known[left] + share * (known[np.minimum(left + 1, len(known) - 1)] - known[left])
+        choices = np.s_[:, len(self.model.specs) :]
+        starts[choices] = known[place.round().astype(np.intp)][choices]
+        found = profile_at(
+            self.model, self.model.observed, starts, self.column, positions, self.held
+        )
+        if (failed := ~found.converged & np.isfinite(found.total)).any():
+            name = self.model.specs[self.column].name
+            raise FitError(f"the fit did not converge at {name} = {positions[failed][0]:.6g}")
+        values = np.vstack([self.values, found.values])
+        _, order = np.unique(values[:, self.column], return_index=True)
+        self.values, self.rises = (
+            values[order],
+            np.append(self.rises, found.total - self.floor)[order],
+        )
+        return found
+
+    def reach(self, rise: float) -> None:
+        """Extend the curve until both ends lie above `rise`, or at their bounds."""
+        for _ in range(MAX_EXTENSIONS):
+            wanted = []
+            for end, sign, bound in zip((0, -1), (-1, 1), self.bounds, strict=True):
+                distance, height = abs(self.positions[end] - self.centre), self.rises[end]
+                if height <= rise and self.positions[end] != bound:
+                    # A parabola through the last point, overshot a little.
+                    factor = min(1.1 * math.sqrt(rise / max(height, 1e-9)), 5)
+                    further = distance * factor if distance else 1.1 * self.width * math.sqrt(rise)
+                    wanted.append(self.centre + sign * further)
+            if not wanted:
+                return
+            self.evaluate(np.clip(wanted, *self.bounds))
+
+    def segments(self, rises: list[float]) -> list[list[Segment]]:
+        """Return the stretches that lie within each of `rises` of the minimum.
+
+        Each crossing between two known points is found by root finding. A stretch that
+        never crosses ends at the parameter's bound, which may be infinite.
+        """
+        self.reach(max(rises))
+        levels, x = np.array(rises), self.positions
+        below = self.rises <= levels[:, None]
+        level, left = (below[:, 1:] != below[:, :-1]).nonzero()
+        inner = np.where(below[level, left], left, left + 1)
+        outer = 2 * left + 1 - inner
+        roots = np.sqrt(np.maximum(self.rises, 0))
+        share = (np.sqrt(levels[level]) - roots[inner]) / (roots[outer] - roots[inner])
+        ends = x[inner] + np.where(share > 0, share, 0.5) * (x[outer] - x[inner])
+        if ends.size:
+            inside = self.values[inner], self.rises[inner]
+            model = self.model
+            found = cross(
+                model,
+                model.observed,
+                self.column,
+                self.floor,
+                levels[level],
+                inside,
+                ends,
+                beyond=x[outer],
+                held=self.held,
+            )
+            if not found.found.all():
+                raise FitError(f"no interval end was found near {ends[~found.found][0]:.6g}")
+            ends = found.position
+        stretches = []
+        for i, within in enumerate(below):
+            edges = (
+                [self.bounds[0]] * int(within[0])
+                + ends[level == i].tolist()
+                + [self.bounds[1]] * int(within[-1])
+            )
+            stretches.append([Segment(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)])
+        return stretches

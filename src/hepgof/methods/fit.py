@@ -1,0 +1,306 @@
+"""What are the best parameters?"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgof.arrays import Bools, Floats
+from hepgof.axes import Axis
+from hepgof.errors import InputError
+from hepgof.fitting.covariance import covariance
+from hepgof.fitting.minimise import Precision
+from hepgof.fitting.minuit import Deviance, migrad
+from hepgof.fitting.record import Record, fit_observed
+from hepgof.fitting.search import profile
+from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
+from hepgof.models.combine import as_model
+from hepgof.models.model import Model
+from hepgof.tables import Table, number
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelFit:
+    """One channel's data and fitted prediction, as flat arrays.
+
+    Attributes
+    ----------
+    observed
+        The data, with 0 in the bins that are not `used`.
+    variances
+        Those of the data, unless they are plain counts.
+    background
+        The prediction with the parameter of interest at 0, if there is one.
+    """
+
+    axes: tuple[Axis, ...]
+    observed: Floats
+    expected: Floats
+    used: Bools
+    blind: Bools
+    likelihood: str
+    variances: Floats | None
+    background: Floats | None
+
+    def histogram(self) -> Any:
+        """Return the prediction as a ``hist.Hist``."""
+        import hist
+
+        axes = (
+            hist.axis.Variable(a.edges, name=a.name, label=a.label, flow=False) for a in self.axes
+        )
+        return hist.Hist(*axes, data=self.expected.reshape([len(axis) for axis in self.axes]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FitResult(Result):
+    """A fit to the observed data.
+
+    Attributes
+    ----------
+    values, errors
+        By name; of an envelope's parameters, only those of the best member. A fixed
+        parameter has an error of 0. Errors are HESSE's and take the member as given:
+        use `scan` for an interval. An error is None where the likelihood has no parabola.
+    covariance
+        In the order of `values`.
+    deviance
+        Minus twice the log-likelihood over that of the saturated model, with every
+        constraint and without the `penalty`.
+    ndof
+        The bins used, minus the floating parameters without a constraint.
+    choice
+        The best member of each envelope, by channel; None without an envelope.
+    constraints
+        For each floating parameter with a constraint, its centre and width.
+    notes
+        What the parameter of interest did, and how the input was understood.
+    """
+
+    values: dict[str, float]
+    errors: dict[str, float | None]
+    covariance: Floats
+    deviance: float
+    penalty: float
+    ndof: int
+    choice: dict[str, str] | None
+    poi: str | None
+    fixed: tuple[str, ...]
+    constraints: dict[str, tuple[float, float]]
+    channels: dict[str, ChannelFit]
+    notes: tuple[str, ...]
+    provenance: Provenance
+    cost: Deviance | None = field(default=None, metadata=TRANSIENT)
+
+    @cached_property
+    def minuit(self) -> Any:
+        """An ``iminuit.Minuit`` at the minimum, for MINOS, contours or further fits.
+
+        It has the analytic gradient but no Hessian, which Minuit would misread once a
+        parameter is fixed, so its first use runs MIGRAD and HESSE. It is None if no
+        parameter floats or more than 1000 do, and in a result that was loaded.
+        """
+        return migrad(self.cost, strategy=1) if self.cost else None
+
+    @property
+    def expected(self) -> dict[str, Any]:
+        """The fitted prediction of each channel, as a ``hist.Hist``."""
+        return {name: channel.histogram() for name, channel in self.channels.items()}
+
+    def tables(self) -> list[Table]:
+        """Return the table of the parameters."""
+        rows = [
+            (
+                name,
+                number(value, 5),
+                "fixed" if name in self.fixed else number(self.errors[name], 3),
+            )
+            for name, value in self.values.items()
+        ]
+        heading = [f"deviance {self.deviance:.3f} for {self.ndof} degrees of freedom", *self.notes]
+        missing = ["A dash: the likelihood is not parabolic there."] * (
+            None in self.errors.values()
+        )
+        return [Table("Fit", ("parameter", "value", "error"), rows, heading, missing)]
+
+
+def fit(
+    model: Any,
+    data: Any = None,
+    *,
+    fixed: Mapping[str, float | None] | None = None,
+    minimizer: str = "batched",
+) -> FitResult:
+    """Fit a model by maximum likelihood, profiling the choice in every envelope.
+
+    Newton's method with analytic derivatives finds the minimum. MIGRAD then starts
+    there, confirms it, and gives the covariance.
+
+    Parameters
+    ----------
+    model
+        A `Model`, a pyhf workspace, a ``pyhf.Model``, or a predicted histogram.
+    data
+        The data of a ``pyhf.Model`` or a histogram; otherwise, data in place of the
+        model's own.
+    fixed
+        Parameters to fix, by name. A value of None lets a fixed one float.
+    minimizer
+        ``"minuit"`` leaves the whole minimisation to MIGRAD, as a cross-check.
+
+    Raises
+    ------
+    FitError
+        If no minimum is found.
+    """
+    model = as_model(model, data, fixed)
+    return summarise(model, fit_observed(model, minimizer), minimizer)
+
+
+def summarise(model: Model, record: Record, minimizer: str = "batched") -> FitResult:
+    """Describe the fit to a model's observed data."""
+    point, active = record.point, model.active(record.point).nonzero()[0]
+    names, free = [model.specs[i].name for i in active], model.support.free[active]
+    matrix, known = covariance(model, record)
+    constraints = model.constraints
+    floating = np.isin(constraints.columns, active[free])
+    priors = zip(
+        constraints.columns[floating],
+        constraints.centres[floating].tolist(),
+        constraints.widths[floating].tolist(),
+        strict=True,
+    )
+    return FitResult(
+        values=dict(zip(names, point[active].tolist(), strict=True)),
+        errors={n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)},
+        covariance=matrix,
+        deviance=float(record.best.deviance[0]),
+        penalty=float(record.best.penalty[0]),
+        ndof=model.ndof(point),
+        choice=model.picks(point),
+        poi=model.poi,
+        fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
+        constraints={model.specs[i].name: (centre, width) for i, centre, width in priors},
+        channels=channel_fits(model, point),
+        notes=describe(model, point),
+        provenance=provenance("fit", model, minimizer=minimizer),
+        cost=record.cost,
+    )
+
+
+def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
+    """Return each channel's data, and its prediction at `point`."""
+    points = np.tile(point, (2, 1))
+    if model.poi:
+        points[1, model.index[model.poi]] = 0
+    expected, background = model.objective.expected(points)
+    return {
+        part.name: ChannelFit(
+            axes=part.axes,
+            observed=part.observed,
+            expected=expected[bins],
+            used=model.support.used[bins],
+            blind=part.blind,
+            likelihood=part.likelihood.name,
+            variances=part.likelihood.variances(part.observed),
+            background=background[bins] if model.poi else None,
+        )
+        for part, bins in zip(model.parts, model.slices.values(), strict=True)
+    }
+
+
+def describe(model: Model, point: Floats) -> tuple[str, ...]:
+    """Say what the parameter of interest did, and what else a reader must know."""
+    notes = ["no parameter of interest"]
+    if model.poi:
+        column = model.index[model.poi]
+        value, limits = point[column], (model.limits[0][column], model.limits[1][column])
+        if model.support.free[column]:
+            notes = [f"{model.poi} floats: {value:.4g}" + ", at its bound" * (value in limits)]
+        else:
+            notes = [
+                f"{model.poi} is fixed at {value:g}"
+                if model.fixed[column]
+                else f"{model.poi} acts on no bin that is used"
+            ]
+    if picks := model.picks(point):
+        notes.append(
+            "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
+        )
+    if model.blind.any():
+        notes.append(f"{model.blind.sum()} of {model.bins} bins are blind")
+    kinds = dict.fromkeys(part.likelihood.note for part in model.parts if part.likelihood.note)
+    return (*notes, *kinds, *model.notes)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ManyFits(Result):
+    """Fits to many datasets.
+
+    Attributes
+    ----------
+    values
+        Of shape ``(datasets, parameters)``, in the order of `parameters`.
+    deviance, converged
+        One entry for each dataset.
+    choice
+        For each envelope, the name of the best member in each dataset; or None.
+    """
+
+    parameters: tuple[str, ...]
+    values: Floats
+    deviance: Floats
+    converged: Bools
+    choice: dict[str, list[str]] | None
+    provenance: Provenance
+
+    def tables(self) -> list[Table]:
+        """Return the mean and the spread of each parameter."""
+        good = self.values[self.converged].T if self.converged.any() else ()
+        rows = [
+            (n, number(v.mean()), number(v.std()))
+            for n, v in zip(self.parameters, good, strict=False)
+        ]
+        heading = [f"{self.converged.sum()} of {self.converged.size} fits converged"]
+        return [Table("Fits to many datasets", ("parameter", "mean", "spread"), rows, heading)]
+
+
+def fit_many(
+    model: Any,
+    datasets: ArrayLike,
+    *,
+    fixed: Mapping[str, float | None] | None = None,
+    minimizer: str = "batched",
+) -> ManyFits:
+    """Fit many datasets in one batch, each starting from the fit to the model's own data.
+
+    Parameters
+    ----------
+    model, fixed, minimizer
+        As for `fit`.
+    datasets
+        One row for each dataset, laid out as `Model.data`. Rows of counts alone keep
+        the model's auxiliary data.
+    """
+    model = as_model(model, None, fixed)
+    data, precision = model.datasets(datasets), Precision.named(minimizer)
+    if not len(data):
+        raise InputError("there are no datasets to fit")
+    start = profile(model, model.observed, model.start[None]).values
+    found = profile(model, data, start, None, precision)
+    picks = {
+        c.name: [c.members[int(i)] for i in found.values[:, model.index[c.key]]]
+        for c in model.choices
+    }
+    return ManyFits(
+        parameters=tuple(model.parameters),
+        values=found.values[:, : len(model.specs)],
+        deviance=found.deviance,
+        converged=found.converged,
+        choice=picks or None,
+        provenance=provenance("fit_many", model, minimizer=minimizer),
+    )

@@ -1,0 +1,227 @@
+"""Does the model describe the data?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from scipy import special
+
+from hepgof import stats
+from hepgof.arrays import Floats
+from hepgof.errors import InputError
+from hepgof.fitting.minimise import Precision
+from hepgof.fitting.record import fit_observed
+from hepgof.fitting.search import profile
+from hepgof.methods.battery import (
+    CHI_SQUARES,
+    DEFAULT_TESTS,
+    Battery,
+    Statistics,
+    Tests,
+    read_tests,
+)
+from hepgof.methods.fit import summarise
+from hepgof.methods.gof_result import GofResult, Test, WindowPlace, assess
+from hepgof.methods.result import provenance
+from hepgof.models.channel import Blind
+from hepgof.models.combine import as_model
+from hepgof.models.model import Model
+from hepgof.toys.pvalues import require_few_failed
+from hepgof.toys.runner import Outcome, Running, check_toys, run_toys
+
+MAX_KEPT = 300_000_000
+"""The most statistics, over all toys, tests and channels, that a result may hold."""
+
+PULL_TIE = 0.005
+
+
+def gof(
+    model: Any,
+    data: Any = None,
+    *,
+    tests: Tests = DEFAULT_TESTS,
+    toys: int = 2000,
+    seed: int = 0,
+    fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
+    likelihood: str | None = None,
+    prior: bool = False,
+    minimizer: str = "batched",
+    **running: Unpack[Running],
+) -> GofResult:
+    """Test the goodness of fit, with p-values from refitted toys.
+
+    Counts and auxiliary data are drawn from the model as fitted to the data, and each
+    toy is fitted as the data were, envelopes included. All tests, in total and by
+    channel, share these toys. The statistics are defined in `hepgof.stats`.
+
+    Parameters
+    ----------
+    model, data, fixed, minimizer
+        As for `fit`.
+    tests
+        Any of ``"saturated"``, ``"ks"``, ``"ad"``, ``"runs"``, ``"pearson"``,
+        ``"neyman"`` and ``"window"``, or functions ``f(observed, expected)`` of flat
+        arrays that are large for a bad fit. A dictionary names the functions.
+    toys
+        The number of toys. With 0, only asymptotic p-values are given.
+    seed
+        The same seed gives the same toys, on any number of workers.
+    blind, likelihood
+        For a workspace or histograms, passed on to `from_pyhf` or `from_histograms`.
+    prior
+        Draw prior-predictive toys instead: each has its own true nuisances, drawn from
+        their constraints, and the observed auxiliary data.
+    **running
+        ``workers``, ``executor`` and ``progress``: see `Running`.
+
+    Raises
+    ------
+    FitError
+        If the data, or more than 1% of the toys, cannot be fitted.
+    """
+    check_toys(toys, seed)
+    model = as_model(model, data, fixed, blind=blind, likelihood=likelihood)
+    battery = Battery(model, read_tests(tests))
+    if (kept := toys * sum(1 + len(parts) for parts in battery.channels.values())) > MAX_KEPT:
+        raise InputError(
+            f"{toys:,} toys give {kept:,} statistics over tests and channels; the limit is "
+            f"{MAX_KEPT:,}"
+        )
+    record = fit_observed(model, minimizer)
+    observed = battery(record.best.values, model.observed)
+    for test, values in observed.values.items():
+        if not np.isfinite(values).all():
+            raise InputError(f"the statistic {test!r} is not finite on the data")
+    pulls = battery.pulls(model.observed, observed.expected)
+    task = _Toys(battery, record.best.values, pulls, Precision.named(minimizer), prior)
+    outcome = run_toys(task, toys, seed, model.block, **running) if toys else None
+    failed = len(outcome.stacked["failed"]) if outcome else 0
+    require_few_failed(failed, toys)
+
+    fit = summarise(model, record, minimizer)
+    totals, channels = _tests(battery, observed, outcome, fit.ndof, failed)
+    ranks = np.array(
+        [
+            outcome.summed[key] if outcome else np.zeros(model.bins, np.intp)
+            for key in ("above", "below")
+        ]
+    )
+    alone = _significances(model, observed.expected[0])
+    return GofResult(
+        tests=totals,
+        channels=channels,
+        constraint_deviance=float(observed.constraint[0]),
+        window=_window(battery, observed),
+        bin_significances={name: alone[bins] for name, bins in model.slices.items()},
+        bin_ranks={name: ranks[:, bins] for name, bins in model.slices.items()},
+        toys=toys,
+        failed_data=np.nan_to_num(outcome.stacked["failed"])
+        if outcome
+        else np.empty((0, model.data.size)),
+        fit=fit,
+        provenance=provenance(
+            "gof", model, seed=seed, tests=list(battery.tests), prior=prior, minimizer=minimizer
+        ),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Toys:
+    """Draws, refits and tests a block of toys."""
+
+    battery: Battery
+    point: Floats
+    pulls: Floats
+    precision: Precision
+    prior: bool
+
+    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+        model = self.battery.model
+        if self.prior:
+            data = model.draw(rng, _from_prior(model, rng, self.point, size), size)
+            data[:, model.bins :] = model.constraints.data
+        else:
+            data = model.draw(rng, self.point, size)
+        fitted = profile(model, data, self.point, None, self.precision)
+        # The statistics of a toy that failed are never used, but must not raise.
+        points = np.where(fitted.converged[:, None], fitted.values, self.point)
+        found = self.battery(points, data)
+        good = fitted.converged & ~np.any(
+            [np.isnan(v).any(axis=1) for v in found.values.values()], axis=0
+        )
+        keep = slice(None) if good.all() else good
+        shift = self.battery.pulls(data[keep], found.expected[keep]) - self.pulls
+        return Outcome(
+            {
+                "failed": data[~good],
+                **{f"test {name}": v[keep] for name, v in found.values.items()},
+            },
+            {
+                "above": np.count_nonzero(shift > PULL_TIE, axis=0),
+                "below": np.count_nonzero(shift < -PULL_TIE, axis=0),
+            },
+        )
+
+
+def _from_prior(model: Model, rng: np.random.Generator, point: Floats, size: int) -> Floats:
+    points, columns = point.repeat(size, axis=0), model.constraints.columns
+    points[:, columns] = model.constraints.sample_parameters(rng, size)
+    return np.where(model.fixed, point, np.clip(points, *model.limits[:2]))
+
+
+def _tests(
+    battery: Battery, observed: Statistics, outcome: Outcome | None, ndof: int, failed: int
+) -> tuple[dict[str, Test], dict[str, dict[str, Test]]]:
+    """Return the tests in total, and those of each channel."""
+    model = battery.model
+    absent = Test(reason="needs a one-dimensional channel with more than one bin")
+    totals = dict.fromkeys(battery.tests, absent)
+    channels = {name: dict.fromkeys(battery.tests, absent) for name in model.channels}
+    for name, values in observed.values.items():
+        samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
+        asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
+        totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
+        for i, part in enumerate(battery.channels[name], 1):
+            channels[part.name][name] = assess(name, values[0, i], samples[i], failed)
+    return totals, channels
+
+
+def _asymptotic(test: str, statistic: float, ndof: int) -> tuple[float | None, str | None]:
+    """Return the asymptotic p-value, and a remark or the reason why there is none."""
+    if test == "runs":
+        return float(special.ndtr(statistic)), None
+    if test not in CHI_SQUARES:
+        return None, None
+    if ndof <= 0:
+        return None, "no asymptotic p-value: the fit leaves no degree of freedom"
+    return float(
+        stats.chi2_pvalue(statistic, ndof)
+    ), "empty bins are skipped" if test == "neyman" else None
+
+
+def _significances(model: Model, expected: Floats) -> Floats:
+    found = [
+        p.likelihood.significances(p.observed, expected[model.slices[p.name]]) for p in model.parts
+    ]
+    return np.where(model.support.used, np.concatenate(found), 0)
+
+
+def _window(battery: Battery, observed: Statistics) -> WindowPlace | None:
+    if "window" not in observed.values:
+        return None
+    best = int(observed.values["window"][0, 1:].argmax())
+    part, (start, stop) = battery.channels["window"][best], observed.windows[best][0].astype(int)
+    bins = battery.used[part.name].nonzero()[0][start:stop]
+    expected = observed.expected[0, battery.model.slices[part.name]]
+    first, last, edges = int(bins[0]), int(bins[-1]) + 1, part.axes[0].edges
+    return WindowPlace(
+        part.name,
+        first,
+        last,
+        float(edges[first]),
+        float(edges[last]),
+        float(part.observed[bins].sum()),
+        float(expected[bins].sum()),
+    )

@@ -1,0 +1,81 @@
+"""What all results have in common."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from hepgof.models.model import Model
+from hepgof.tables import Table
+
+TRANSIENT = {"transient": True}
+"""The metadata of a field that is not saved. Such a field defaults to None."""
+
+
+class Result(ABC):
+    """A frozen dataclass that prints as tables, in a terminal and in a notebook."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]:
+        """Return the tables that show the result."""
+
+    def __repr__(self) -> str:
+        return "\n\n".join(table.text() for table in self.tables())
+
+    def _repr_html_(self) -> str:
+        return "\n".join(table.html() for table in self.tables())
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """How a result came about.
+
+    Attributes
+    ----------
+    method, settings
+        The function that was called, and the options that determine its numbers.
+    seeds
+        The seed of its toys; several after a merge, and none without toys.
+    model
+        A fingerprint of the models and their visible data.
+    versions
+        The versions of the packages behind the numbers.
+    """
+
+    method: str
+    settings: dict[str, Any]
+    seeds: tuple[int, ...]
+    model: str
+    versions: dict[str, str]
+
+
+def provenance(method: str, *models: Model, seed: int | None = None, **settings: Any) -> Provenance:
+    """Record a call. The `settings` must be plain JSON values."""
+    seeds = () if seed is None else (int(seed),)
+    return Provenance(method, settings, seeds, _fingerprint(models), dict(_versions()))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {
+        name: metadata.version(name)
+        for name in ("hepgof", "iminuit", "numba", "numpy", "pyhf", "scipy")
+    }
+
+
+def _fingerprint(models: tuple[Model, ...]) -> str:
+    """Hash what the models say, in single precision so that machines agree."""
+    digest = hashlib.sha256()
+    for model in models:
+        likelihoods = [part.likelihood.name for part in model.parts]
+        choices = [(c.name, c.members, c.penalty, c.fixed) for c in model.choices]
+        digest.update(repr((model.channels, model.parameters, likelihoods, choices)).encode())
+        numbers = [model.data, model.blind, model.fixed, *model.limits[:2], model.constraints.size]
+        numbers.append(model.objective.expected(model.probes))
+        with np.errstate(over="ignore"):
+            digest.update(np.concatenate(numbers, axis=None).astype(np.float32).tobytes())
+    return digest.hexdigest()[:16]

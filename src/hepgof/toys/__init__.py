@@ -1,0 +1,1 @@
+"""The toy runner, and p-values from its samples."""

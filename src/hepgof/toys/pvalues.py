@@ -1,0 +1,64 @@
+"""P-values from the statistics of toys."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hepgof.arrays import Floats
+from hepgof.errors import FitError
+
+MAX_FAILED = 0.01
+ONE_SIGMA = 0.6827
+DEVIANCE_TIE = 1e-5
+"""Deviances this close are equal, as far as a fit can tell."""
+
+
+class Tail(NamedTuple):
+    """A p-value, and the Clopper-Pearson interval (68%) for the probability behind it."""
+
+    pvalue: float
+    interval: tuple[float, float]
+
+
+def tail(samples: Floats, observed: float, *, failed: int = 0, tie: float = DEVIANCE_TIE) -> Tail:
+    """Return ``(k + 1) / (N + 1)`` for ``k`` of ``N`` `samples` at or above `observed`.
+
+    The interval covers the `failed` toys on whichever side they would have fallen.
+    """
+    beyond = int(np.count_nonzero(samples >= observed - tie))
+    pvalue, total = (beyond + 1) / (samples.size + 1), samples.size + failed
+    low, high = clopper_pearson(beyond, total)[0], clopper_pearson(beyond + failed, total)[1]
+    return Tail(pvalue, (low, max(high, pvalue)))
+
+
+def clopper_pearson(successes: int, trials: int, cl: float = ONE_SIGMA) -> tuple[float, float]:
+    """Return the exact central interval for a binomial probability."""
+    rest, alpha = trials - successes, (1 - cl) / 2
+    low = special.betaincinv(successes, rest + 1, alpha) if successes else 0.0
+    high = special.betaincinv(successes + 1, rest, 1 - alpha) if rest else 1.0
+    return float(low), float(high)
+
+
+def smallest_pvalue(tests: Sequence[tuple[Floats, float, float]], *, failed: int = 0) -> Tail:
+    """Calibrate the smallest p-value of several tests on the toys that they share.
+
+    Each test is its samples, its observed value and its tie. The data and every toy get
+    a p-value from their rank among all of them, so that none is treated differently.
+    """
+    ranks = []
+    for samples, observed, tie in tests:
+        pooled = np.append(samples, observed)
+        order = np.argsort(pooled)
+        below = np.empty(pooled.size)
+        below[order] = np.searchsorted(pooled[order], pooled[order] - tie)
+        ranks.append(below)
+    extreme = np.max(ranks, axis=0)
+    return tail(extreme[:-1], extreme[-1], failed=failed, tie=0)
+
+
+def require_few_failed(failed: int, toys: int) -> None:
+    """Refuse a set of toys of which more than 1% could not be fitted."""
+    if failed > MAX_FAILED * toys:
+        raise FitError(f"{failed} of {toys} toys could not be fitted, which is more than 1%")
