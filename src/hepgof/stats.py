@@ -165,7 +165,8 @@ def _reduce(
     n, nu = _pair(observed, expected)
     rows = math.prod(n.shape[:-1])
     result = np.empty((rows, *tail))
-    loop(*(np.array(each.reshape(rows, n.shape[-1]), order="C") for each in (n, nu)), result)
+    data, rates = (np.array(each.reshape(rows, n.shape[-1]), order="C") for each in (n, nu))
+    loop(data, rates, result)
     return result.reshape((*n.shape[:-1], *tail))[()]
 
 

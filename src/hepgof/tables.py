@@ -103,9 +103,8 @@ class Table:
             )
             return f"<tr>{''.join(inner)}</tr>"
 
-        parts = [
-            f"<p>{'<br>'.join([f'<strong>{safe(self.title)}</strong>', *map(safe, self.heading)])}</p>"
-        ]
+        above = [f"<strong>{safe(self.title)}</strong>", *map(safe, self.heading)]
+        parts = [f"<p>{'<br>'.join(above)}</p>"]
         if self.rows:
             body = "".join(line(row, "td") for row in self.rows)
             parts.append(

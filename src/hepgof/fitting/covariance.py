@@ -24,7 +24,9 @@ def covariance(model: Model, record: Record) -> tuple[Floats, Bools]:
     if record.cost is None:
         # Past Minuit's size, the fitter's own curvature matrix stands in.
         local = model.objective(record.best.values, model.observed)
-        matrix[np.ix_(free, free)] = 2 * local.inverse(model.support.free & active)
+        matrix[np.ix_(free, free)] = 2 * np.linalg.inv(
+            local.hessian(model.support.free & active)[0]
+        )
         return matrix, np.ones(free.size, dtype=bool)
     values = record.point[active]
     hessian, known = record.cost.hessian(values), ~free

@@ -65,7 +65,7 @@ class Minima(NamedTuple):
         # Where a row stands twice, the last assignment holds: let that be the lowest.
         better = better[np.argsort(-others.deviance[better])]
         for mine, theirs in zip(self, others, strict=True):
-            mine[rows[better]] = theirs[better]  # type: ignore[index]
+            mine[rows[better]] = theirs[better]
         return np.unique(rows[others.deviance < before - AGREEMENT / 10])
 
 
@@ -180,8 +180,8 @@ def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
     for region in model.objective.regions:
         for shaped, rows in region.rates.curves(values):
             if shaped.curve.multimodal:
-                expected = region.rates(values[rows]).total
-                counts = problem.data[rows][:, region.where]
+                counts = region.likelihood.binned(problem.data[rows][:, region.where])
+                expected = region.rates(values[rows]).total[:, : counts.shape[1]]
                 these, own = shaped.curve.restarts(
                     values[rows][:, shaped.columns], counts, expected
                 )
@@ -197,7 +197,7 @@ def _by_migrad(problem: Problem, start: Floats) -> Minima:
     values, valid = np.clip(start, low, high), np.ones(len(data), dtype=bool)
     if (bad := ~np.isfinite(model.objective(values, data).deviance)).any():
         values[bad] = find_physical(model, data[bad], values[bad], (low[bad], high[bad]))
-    for i in (low < high).any(axis=1).nonzero()[0]:
+    for i in np.flatnonzero((low < high).any(axis=1)):
         cost = Deviance(model, data[i], values[i], (low[i], high[i]))
         minuit = migrad(cost)
         values[i], valid[i] = cost.full(np.array(minuit.values)), minuit.valid

@@ -150,8 +150,8 @@ def _search(
         points = points[origin]
         for k, (each, members) in enumerate(zip(categories, fits, strict=True)):
             points[:, each.columns] = merged(
-                each.model, Members(*(a[origin] for a in members)), picks[:, k]
-            )  # type: ignore[arg-type]
+                each.model, Members._make(a[origin] for a in members), picks[:, k]
+            )
         return points
 
     rows = np.arange(size)

@@ -6,7 +6,7 @@ over the parameters or, by Woodbury's identity, over the bins, whichever are few
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,9 +61,8 @@ class Work(NamedTuple):
         order = min(columns, bins)
         scaled = max(local.jacobian.shape[1], bins * columns if bins < columns else 0)
         sizes = (parameters,) * 6 + (bins, bins, bins, scaled, order**2, max(columns, bins))
-        return cls(
-            np.empty(parameters, dtype=np.intp), *map(np.empty, sizes), np.empty((2, columns))
-        )
+        arrays: list[Any] = [np.empty(parameters, dtype=np.intp), *map(np.empty, sizes)]
+        return cls._make([*arrays, np.empty((2, columns))])
 
 
 @routine

@@ -72,7 +72,7 @@ def _member(
     if isinstance(source, type) and issubclass(source, Shape):
         raise InputError(f"{what} is a family: give it an order, as in {source.__name__}(2)")
     if isinstance(source, Shape):
-        curve = source.on(grid)
+        curve = grid.lay(source)
         specs = curve_parameters(curve, prefix)
         sample = Sample(NAME, np.ones(1), (), curve, tuple(spec.name for spec in specs))
         if not isinstance(source, Peak):

@@ -1,5 +1,6 @@
 """A channel: observed counts, and the samples that are to describe them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -9,8 +10,12 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, as_floats, require, require_counts
 from hepgof.axes import Axis, Histogram
 from hepgof.errors import InputError, unknown
-from hepgof.models.likelihoods import LIKELIHOODS, POISSON, Likelihood
+from hepgof.models.chi_squares import Neyman, Pearson
+from hepgof.models.likelihoods import POISSON, Likelihood, Multinomial, Poisson
 from hepgof.models.samples import ForeignSample, Sample
+from hepgof.shapes.base import Grid
+
+LIKELIHOODS = {kind.name: kind for kind in (Poisson, Multinomial, Pearson, Neyman)}
 
 Blind: TypeAlias = Any
 """What to hide. See `blind_bins` and `blind_channels`."""
@@ -24,6 +29,9 @@ class Channel:
     ----------
     observed
         The data. Blind bins hold 0: what the user passed for them is never kept.
+        Unbinned events follow the bins.
+    grid
+        What its fitted background was laid on, if it has one.
     """
 
     name: str
@@ -32,11 +40,17 @@ class Channel:
     blind: Bools
     likelihood: Likelihood = POISSON
     samples: tuple[Sample | ForeignSample, ...] = ()
+    grid: Grid | None = None
 
     @property
     def size(self) -> int:
-        """The number of bins."""
+        """The number of entries in its data."""
         return self.observed.size
+
+    @property
+    def cells(self) -> int:
+        """The number of bins on its axes."""
+        return math.prod(map(len, self.axes))
 
     def adding(self, samples: Sequence[Sample | ForeignSample]) -> "Channel":
         """Return the channel with further samples."""

@@ -24,7 +24,7 @@ class Foreign(Component):
         self.pdf = sample.pdf
         self.columns = np.array([index[name] for name in sample.parameters], dtype=np.intp)
 
-    def __call__(self, values: Floats) -> Rates:
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Ask pyhf for the rates at each row, and a small step to either side of it."""
         centre = values[:, self.columns]
         steps = STEP * np.maximum(1, abs(centre))[:, :, None]

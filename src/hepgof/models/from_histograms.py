@@ -39,7 +39,7 @@ def from_histograms(
         As for `from_pyhf`; a range or a list of bins alone applies to every channel.
     likelihood
         ``"poisson"``, or ``"multinomial"`` to compare shapes alone: each channel's
-        total is then fixed at the observed one.
+        total is then fixed at the observed one. Also ``"pearson"`` and ``"neyman"``.
     name
         The name of the channel, without a category axis.
     """

@@ -86,8 +86,9 @@ def from_pyhf(
         channel = observe(name, Histogram(counts[name], (axis,), counts[name]), hidden[name])
         channel = channel.adding(samples[name])
         if backgrounds and name in backgrounds:
-            added = background_for(channel, backgrounds[name], grid_of(channel))
-            channel = channel.adding(added.samples)
+            grid = grid_of(channel)
+            added = background_for(channel, backgrounds[name], grid)
+            channel = replace(channel.adding(added.samples), grid=grid)
             specs, choices = merge_parameters([*specs, *added.specs]), choices + added.choices
         channels.append(channel)
     return Model(channels, specs, poi=poi, choices=choices)

@@ -109,7 +109,7 @@ class Templates(Component):
             for first, listed in channels.items():
                 self.floor[first : first + listed[0].nominal.size] = settings.clip_bin
 
-    def __call__(self, values: Floats) -> Rates:
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the samples at each row of `values`."""
         size, rows, tables = len(values), len(self.columns), self.tables
         total = np.zeros((size, self.bins))

@@ -10,7 +10,8 @@ import numpy as np
 from hepgof import stats
 from hepgof.arrays import Bools, Floats
 from hepgof.compiled import kernel, plain
-from hepgof.models.rates import Rates
+from hepgof.errors import InputError
+from hepgof.models.rates import Component, Rates
 from hepgof.stats import poisson_deviance
 
 
@@ -69,9 +70,37 @@ class Likelihood(ABC):
         ours, theirs = vars(self).values(), vars(other).values()
         return type(self) is type(other) and all(map(np.array_equal, ours, theirs))
 
-    def expand(self, data: Floats, rates: Rates, exponential: bool) -> tuple[Terms, Rates]:
+    def expand(self, data: Floats, rates: Component, values: Floats) -> tuple[Terms, Rates]:
         """Return the terms, and the rates in a basis in which the bins are independent."""
-        return self.terms(data, rates.total, exponential), rates
+        found = rates(values)
+        return self.terms(data, found.total, rates.exponential), found
+
+    def isolate(self, data: Floats, expected: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
+        """Return what each bin alone adds to the deviance, and its `jacobian` over its error.
+
+        The Jacobian comes in the basis of `expand`.
+        """
+        raise InputError(f"the {self.name} likelihood has no single points that could be left out")
+
+    def fitted_pulls(self, data: Floats, expected: Floats, spread: Floats) -> Floats | None:
+        """Return exact pulls if there are any, given a root of the fit's covariance."""
+        return None
+
+    def arrange(self, rates: Component) -> Component:
+        """Return `rates` laid out as the data are."""
+        return rates
+
+    def given(self, rates: Component, points: Floats) -> "Likelihood":
+        """Return the likelihood with all that it needs to draw or test data at `points`."""
+        return self
+
+    def binned(self, data: Floats) -> Floats:
+        """Return what each row of `data` puts into the bins of the channel's axes."""
+        return data
+
+    def positions(self, observed: Floats) -> Floats | None:
+        """Return where on the axis the observations lie, unless they fill bins."""
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +165,12 @@ class Poisson(Likelihood):
             stats.residuals(data * self._factor, np.maximum(expected, 0) * self._factor)
         )
 
+    def isolate(self, data: Floats, expected: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
+        """Return each bin's own deviance, and its `jacobian` over the Poisson error."""
+        n, nu = ((each * self._factor).reshape(-1, 1) for each in (data, expected))
+        alone = type(self)().terms(n, nu, False).deviance.reshape(data.shape)
+        return alone, jacobian * np.sqrt(self._factor / np.maximum(expected, 1e-100))[:, None]
+
     @property
     def note(self) -> str:
         """What a heading should say about it, if anything."""
@@ -177,7 +212,6 @@ _LOOPS = {
     "window": (stats.scan_windows, (3,)),
 }
 POISSON = Poisson()
-LIKELIHOODS: dict[str, type[Poisson]] = {kind.name: kind for kind in (Poisson, Multinomial)}
 
 
 @kernel

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +16,7 @@ from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice
 from hepgof.models.constraints import Constraints, with_auxiliary
+from hepgof.models.likelihoods import Likelihood
 from hepgof.models.modifiers import refuse_repeats
 from hepgof.models.objective import Objective
 from hepgof.models.regions import build_regions
@@ -25,6 +26,8 @@ from hepgof.parameters import Parameter
 MAX_BINS = 200_000
 MAX_PARAMETERS = 30_000
 MAX_COUNT = 1e15
+
+Array = TypeVar("Array", Floats, Bools)
 
 
 class Model:
@@ -58,7 +61,11 @@ class Model:
         ends = np.cumsum([part.size for part in parts]).tolist()
         self.slices = {p.name: slice(end - p.size, end) for p, end in zip(parts, ends, strict=True)}
         self.bins: int = ends[-1]
-        refuse_size(self.bins, len(specs))
+        self.cells = {
+            p.name: slice(end - p.size, end - p.size + p.cells)
+            for p, end in zip(parts, ends, strict=True)
+        }
+        refuse_size(sum(part.cells for part in parts), len(specs))
         refuse_repeats((part.name for part in parts), "channel")
         refuse_repeats((spec.name for spec in specs), "parameter")
         for spec in specs:
@@ -96,9 +103,14 @@ class Model:
 
     @cached_property
     def counted(self) -> Bools:
-        """Which bins hold counts."""
+        """Which entries of the data hold counts."""
         counts = [part.likelihood.counts for part in self.parts]
-        return np.repeat(counts, [part.size for part in self.parts])
+        return np.logical_and(self.binned, np.repeat(counts, [part.size for part in self.parts]))
+
+    @cached_property
+    def binned(self) -> Bools:
+        """Which entries of the data are bins, and not places for unbinned events."""
+        return np.concatenate([np.arange(part.size) < part.cells for part in self.parts])
 
     @cached_property
     def start(self) -> Floats:
@@ -194,8 +206,24 @@ class Model:
 
     def ndof(self, point: Floats) -> int:
         """Return the bins used minus the floating parameters without a constraint."""
-        used, free = self.support
-        return int(used.sum() - (free & ~self.constrained & self.active(point)).sum())
+        free = self.support.free & ~self.constrained & self.active(point)
+        return self.observations - int(free.sum())
+
+    @cached_property
+    def observations(self) -> int:
+        """The number of bins that a fit uses, or of events where they are not binned."""
+        return sum(
+            int(self.support.used[self.slices[part.name]].sum())
+            if part.size == part.cells
+            else round(part.likelihood.binned(part.observed[None]).sum())
+            for part in self.parts
+        )
+
+    def likelihood(self, part: Channel, points: Floats) -> Likelihood:
+        """Return a channel's likelihood, ready to test data that were fitted at `points`."""
+        first = self.slices[part.name].start
+        own = (each for each in self.objective.regions if each.bins[0] == first)
+        return next((part.likelihood.given(r.rates, points) for r in own), part.likelihood)
 
     def picks(self, point: Floats) -> dict[str, str] | None:
         """Name the member that `point` picks in each envelope; None without any."""
@@ -244,6 +272,13 @@ class Model:
                 raise unknown("envelope", name, names)
         fixed = (c.at(picks[c.name]) if c.name in picks else c for c in self.choices)
         return self.variant(choices=tuple(fixed))
+
+    def within(self, name: str, low: float, high: float) -> "Model":
+        """Return the model with other bounds on one parameter."""
+        specs, column = list(self.specs), self.column(name)
+        start = min(max(specs[column].start, low), high)
+        specs[column] = replace(specs[column], low=low, high=high, start=start)
+        return self.variant(specs=tuple(specs))
 
     def with_data(self, data: ArrayLike) -> "Model":
         """Return the model with other data: the counts, with or without auxiliary data."""
@@ -325,14 +360,17 @@ class Model:
         rng = np.random.default_rng(whole_number(seed, "seed", 0, 2**63))
         return np.nan_to_num(self.draw(rng, point, size))
 
-    def draw(self, rng: np.random.Generator, points: Floats, size: int) -> Floats:
-        """Draw `size` datasets for the fitter, from one point or from as many."""
-        expected = np.where(self.support.used, self.objective.expected(points), 0)
+    def draw(
+        self, rng: np.random.Generator, points: Floats, size: int, rates: Floats | None = None
+    ) -> Floats:
+        """Draw `size` datasets for the fitter, from one point or as many, or from other `rates`."""
+        rates = self.objective.expected(points) if rates is None else rates
+        expected = np.where(self.support.used, rates, 0)
         expected = np.broadcast_to(expected, (size, self.bins))
         data = np.empty((size, self.data.size))
         for region in self.objective.regions:
-            bins = region.where
-            data[:, bins] = region.likelihood.sample(rng, expected[:, bins], self.data[bins])
+            bins, likelihood = region.where, region.likelihood.given(region.rates, points)
+            data[:, bins] = likelihood.sample(rng, expected[:, bins], self.data[bins])
         data[:, self.bins :] = self.constraints.sample(
             rng, np.broadcast_to(points, (size, points.shape[1]))
         )
@@ -389,7 +427,8 @@ class Model:
         for name, bins in self.slices.items():
             if position < bins.stop:
                 return f"channel {name!r}, bin {position - bins.start}"
-        return f"the auxiliary datum of {self.specs[self.constraints.columns[position - self.bins]].name!r}"
+        column = self.constraints.columns[position - self.bins]
+        return f"the auxiliary datum of {self.specs[column].name!r}"
 
     def to_pyhf(self, choice: Any = None) -> tuple[Any, list[float]]:
         """Return a ``pyhf.Model`` with the same likelihood, and its data.
@@ -436,7 +475,7 @@ def refuse_size(bins: int, parameters: int = 0) -> None:
             raise InputError(f"the model has {count:,} {what}; the limit is {limit:,}")
 
 
-def _frozen(array: Any) -> Any:
+def _frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array
 

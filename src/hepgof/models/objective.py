@@ -1,7 +1,7 @@
 """The deviance of a batch of datasets, expanded to second order in the parameters."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Expansion(NamedTuple):
         size, parameters = self.gradient.shape
         slack = np.zeros(self.weight.shape)
         stiffness = self.curvature[:, self.local_columns] + 1e-100
-        np.add.at(slack, (slice(None), self.local_bins), self.local**2 / stiffness)
+        np.add.at(slack.T, self.local_bins, (self.local**2 / stiffness).T)
         weight = self.weight / (1 + self.weight * slack)
         matrix, rows = self.curvature[:, None] * np.eye(parameters), np.arange(size)[:, None, None]
         for panel, columns, bins in self._panels():
@@ -62,17 +62,23 @@ class Expansion(NamedTuple):
             matrix += np.bincount(places.ravel(), gram.ravel(), matrix.size).reshape(matrix.shape)
         return matrix
 
-    def inverse(self, free: Bools) -> Floats:
-        """Return the inverse curvature matrix of the first row, over the `free` parameters."""
-        from scipy import sparse
-
-        jacobian = np.zeros((free.size, self.weight.shape[1]))
-        jacobian[self.local_columns, self.local_bins] = self.local[0]
+    def dense(self, free: Bools) -> Floats:
+        """Return the rows of ``J`` for the `free` parameters, ``(batch, free, bins)``."""
+        jacobian = np.zeros((*self.gradient.shape, self.weight.shape[1]))
+        jacobian[:, self.local_columns, self.local_bins] = self.local
+        rows = np.arange(len(jacobian))
         for panel, columns, bins in self._panels():
-            np.add.at(jacobian[:, bins], columns[0], panel[0])
-        scaled = sparse.csr_array(jacobian[free] * np.sqrt(self.weight[0]))
-        matrix = (scaled @ scaled.T).toarray() + np.diag(self.curvature[0, free])
-        return np.linalg.inv(matrix + np.diag(1e-11 * matrix.diagonal() + 1e-100))
+            for c in range(columns.shape[1]):
+                jacobian[rows, columns[:, c], bins] += panel[:, c]
+        return jacobian[:, free]
+
+    def hessian(self, free: Bools) -> Floats:
+        """Return each curvature matrix over the `free` parameters, none of them profiled."""
+        scaled = self.dense(free) * np.sqrt(self.weight)[:, None]
+        matrix = scaled @ scaled.transpose(0, 2, 1)
+        diagonal = np.einsum("rii->ri", matrix)
+        diagonal += self.curvature[:, free] + 1e-11 * diagonal + 1e-100
+        return np.asarray(matrix)
 
     def _panels(self) -> Iterator[tuple[Floats, Ints, slice]]:
         at = column = start = 0
@@ -112,14 +118,13 @@ class Objective:
         gradient, curvature = np.zeros(values.shape), np.zeros(values.shape)
         self.constraints.add(values, data, deviance, gradient, curvature)
         bend = np.zeros(values.shape)
-        pieces, panels = [], []
+        pieces: list[tuple[Any, ...]] = []
+        panels = []
         # A trial step may overflow. Its deviance is then not finite, and it is rejected.
         with np.errstate(all="ignore"):
             for region in self.regions:
                 component = region.rates
-                terms, rates = region.likelihood.expand(
-                    data[:, region.where], component(values), component.exponential
-                )
+                terms, rates = region.likelihood.expand(data[:, region.where], component, values)
                 deviance += terms.deviance
                 first = plain(rates.first)
                 columns = np.empty(first.shape[:2], dtype=np.intp)

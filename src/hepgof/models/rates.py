@@ -53,8 +53,8 @@ class Component(ABC):
     exponential: bool = False
 
     @abstractmethod
-    def __call__(self, values: Floats) -> Rates:
-        """Evaluate at each row of `values`."""
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+        """Evaluate at each row of `values`: in the bins or, if it is made of shapes, at `x`."""
 
     def curves(self, values: Floats) -> Iterator[tuple["Shaped", Ints]]:
         """Yield each shape in use, with the rows of `values` that use it."""
@@ -70,9 +70,10 @@ class Shaped(Component):
         if factor:
             self.local_columns, self.local_bins = factor.local_columns, factor.local_bins
 
-    def __call__(self, values: Floats) -> Rates:
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the product and apply the product rule."""
-        total, first, second = self.curve(values[:, self.columns])
+        own = values[:, self.columns]
+        total, first, second = self.curve(own) if x is None else self.curve.at(own, x)
         if self.factor is None:
             return Rates(total, self.columns, first, second, np.empty((len(values), 0)))
         factor = self.factor(values)
@@ -101,9 +102,9 @@ class Composite(Component):
 class Sum(Composite):
     """Components that are all present."""
 
-    def __call__(self, values: Floats) -> Rates:
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Add the counts and stack the derivatives."""
-        parts = [part(values) for part in self.parts]
+        parts = [part(values, x) for part in self.parts]
         total = sum((part.total for part in parts[1:]), parts[0].total)
         first = np.concatenate([part.first for part in parts], axis=1)
         columns = np.empty(first.shape[:2], dtype=np.intp)
@@ -137,9 +138,12 @@ class Switch(Composite):
         rows = [(i, (picks == i).nonzero()[0]) for i in range(len(self.parts))]
         return [(i, these) for i, these in rows if these.size]
 
-    def __call__(self, values: Floats) -> Rates:
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate each alternative on its rows, padding the derivatives with zeros."""
-        parts = [(i, rows, self.parts[i](values[rows])) for i, rows in self._picked(values)]
+        parts = [
+            (i, rows, self.parts[i](values[rows], None if x is None else x[rows]))
+            for i, rows in self._picked(values)
+        ]
         size, bins = len(values), parts[0][2].total.shape[1]
         width = max(part.first.shape[1] for _, _, part in parts)
         total, first = np.empty((size, bins)), np.zeros((size, width, bins))

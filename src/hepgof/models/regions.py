@@ -50,7 +50,9 @@ def build_regions(channels: Sequence[Channel], index: Mapping[str, int]) -> list
     return [
         Region(
             np.concatenate([np.arange(starts[i], starts[i + 1]) for i in group]),
-            build_rates([channels[i] for i in group], index, local),
+            channels[group[0]].likelihood.arrange(
+                build_rates([channels[i] for i in group], index, local)
+            ),
             channels[group[0]].likelihood,
         )
         for group in groups.values()

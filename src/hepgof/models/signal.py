@@ -11,10 +11,10 @@ from hepgof.errors import InputError
 from hepgof.models.backgrounds import Addition, curve_parameters
 from hepgof.models.channel import Channel
 from hepgof.models.modifiers import PER_BIN, read_parameters, read_samples
-from hepgof.models.samples import Sample
+from hepgof.models.samples import Modifier, Sample
 from hepgof.models.schema import validate
 from hepgof.models.templates import template_spec
-from hepgof.parameters import Parameter, merge_parameters
+from hepgof.parameters import Parameter, merge_parameters, unit_nuisance
 from hepgof.shapes.base import Curve, Fixed, Grid, Shape
 from hepgof.shapes.peaks import Peak
 
@@ -44,6 +44,24 @@ def signal_for(
     modifying = [each for each in read_parameters(samples) if each.name != POI]
     specs = merge_parameters([Parameter(POI, 0.0, fixed=bool(hidden)), *modifying, *own])
     return Addition(_factorised(sample, curve, tuple(each.name for each in own)), specs, [])
+
+
+def spurious_for(channel: Channel, signal: Any, events: float, grid: Grid) -> Addition:
+    """Return a yield of ``0 +- events`` with the signal's nominal shape."""
+    if not abs(events) < np.inf:
+        raise InputError(f"the spurious signal must be a number of events, not {events!r}")
+    shift = abs(events) / signal_events(signal) * _nominal(channel, signal, grid)[1].values
+    name = f"{channel.name}.spurious"
+    modifier = Modifier("histosys", name, (name,), (-shift, shift))
+    sample = Sample("spurious signal", np.zeros(shift.size), (modifier,))
+    return Addition([sample], [unit_nuisance(name)], [])
+
+
+def signal_events(signal: Any) -> float:
+    """Return the events of a peak or a template at ``mu = 1``."""
+    if isinstance(signal, Peak):
+        return signal.events
+    return float(read_spectrum(signal, "the signal").values.sum())
 
 
 def _nominal(channel: Channel, signal: Any, grid: Grid) -> tuple[Curve, Histogram]:

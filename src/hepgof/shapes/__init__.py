@@ -14,6 +14,17 @@ from hepgof.shapes.peaks import CrystalBall, DoubleCrystalBall, Gaussian, Voigt
 from hepgof.shapes.positions import Floating, Shifted
 from hepgof.shapes.reweighted import Reweighted
 
+FAMILIES = (
+    "Bernstein",
+    "Dijet",
+    "ExpPolynomial",
+    "Exponential",
+    "Laurent",
+    "Polynomial",
+    "PowerLaw",
+)
+"""The names of the built-in background families."""
+
 __all__ = [
     "Bernstein",
     "CrystalBall",

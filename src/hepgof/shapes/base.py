@@ -38,6 +38,10 @@ class Grid:
         """The unit of a background's yield: the visible events, or 1 if there is none."""
         return float(self.counts.sum()) or 1.0
 
+    def lay(self, shape: "Shape") -> "Curve":
+        """Return `shape` as a function of its parameters alone."""
+        return shape.on(self)
+
     def unit(self, x: Floats) -> Floats:
         """Map the range onto [0, 1], which makes a shape independent of the axis's unit."""
         return (x - self.edges[0]) / (self.edges[-1] - self.edges[0])  # type: ignore[no-any-return]
@@ -85,13 +89,15 @@ YIELD = Parameter("norm", 1.0, 0.0)
 """A background's yield over the whole range, in units of `Grid.events`."""
 
 
-def normalised(integrals: Floats, events: Floats, unit: float) -> Values:
+def normalised(
+    integrals: Floats, events: Floats, unit: float, whole: Floats | None = None
+) -> Values:
     """Scale a function to ``events * unit`` and make that yield its first parameter.
 
     `integrals` holds the function and then its derivatives, along its middle axis.
-    It is overwritten.
+    It is overwritten. If it holds densities, `whole` holds the integrals over the bins.
     """
-    sums = integrals.sum(axis=2, keepdims=True)
+    sums = (integrals if whole is None else whole).sum(axis=2, keepdims=True)
     function, derivatives = integrals[:, :1], integrals[:, 1:]
     derivatives -= function * (sums[:, 1:] / sums[:, :1])
     derivatives *= unit * events[:, None, None] / sums[:, :1]
@@ -123,6 +129,10 @@ class Curve(ABC):
     def __call__(self, values: Floats) -> Values:
         """Integrate over the bins, for each row of parameter `values`."""
 
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Return the events per unit of the axis at each row of `x`, for that row of `values`."""
+        raise InputError("a histogram has no value at a point: use a shape")
+
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
         """Given local minima, return the rows that may have a lower one, and starts for it.
 
@@ -141,10 +151,14 @@ class Shape(ABC):
 
 
 class Fixed(Curve):
-    """Counts that no parameter changes."""
+    """Counts that no parameter changes, and the curve that they came from, if any."""
 
-    def __init__(self, counts: Floats) -> None:
-        self.counts = counts
+    def __init__(self, counts: Floats, source: Curve | None = None) -> None:
+        self.counts, self.source = counts, source
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Ask the source."""
+        return self.source.at(values, x) if self.source else super().at(values, x)
 
     def __call__(self, values: Floats) -> Values:
         """Repeat the counts for each row."""

@@ -1,7 +1,9 @@
 """Families that are linear in their parameters."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -11,6 +13,9 @@ from hepgof.parameters import Parameter
 from hepgof.shapes.base import Curve, Grid, Shape, Values
 
 MAX_ORDER = 30
+
+Functions = Callable[[Floats], Floats]
+"""Takes points ``(rows, n)`` to the values of the terms, ``(rows, terms, n)``."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,10 +41,13 @@ class Polynomial(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        nodes, weights = grid.quadrature(self.degree // 2 + 1)
-        terms = np.polynomial.legendre.legvander(2 * grid.unit(nodes) - 1, self.degree)
-        basis = np.einsum("qbk,qb->kb", terms, weights)
-        return Linear(grid, basis / basis[0].sum(), signed=True)
+        functions = partial(self._functions, grid)
+        basis = _integrals(functions, grid, self.degree)
+        return Linear(grid, functions, basis, basis[:1].sum(axis=1), signed=True)
+
+    def _functions(self, grid: Grid, x: Floats) -> Floats:
+        legendre = np.polynomial.legendre.legvander(2 * grid.unit(x) - 1, self.degree)
+        return np.moveaxis(np.asarray(legendre, np.float64), -1, 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,10 +72,13 @@ class Bernstein(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        nodes, weights = grid.quadrature(self.degree // 2 + 1)
-        u, n = grid.unit(nodes), self.degree
-        terms = [math.comb(n, k) * u**k * (1 - u) ** (n - k) for k in range(n + 1)]
-        return Linear(grid, _shares(np.sum(np.array(terms) * weights, axis=1)))
+        functions = partial(self._functions, grid)
+        basis = _integrals(functions, grid, self.degree)
+        return Linear(grid, functions, basis, basis.sum(axis=1))
+
+    def _functions(self, grid: Grid, x: Floats) -> Floats:
+        u, n = grid.unit(x), self.degree
+        return np.stack([u**k * (1 - u) ** (n - k) for k in range(n + 1)], axis=1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,25 +104,43 @@ class Laurent(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
         grid.require_positive(self)
-        powers = np.array([[-4.0 + (-1) ** k * ((k + 1) // 2)] for k in range(self.terms)])
-        x = grid.edges / grid.edges[0]
+        functions, x = partial(self._functions, grid), grid.edges
         if grid.centres:
-            basis = ((x[1:] + x[:-1]) / 2) ** powers * np.diff(x)
+            basis = _integrals(functions, grid, 0)
         else:
             span = np.diff(np.log(x))
-            basis = x[:-1] ** (powers + 1) * span * special.exprel((powers + 1) * span)
-        return Linear(grid, _shares(basis * grid.factor))
+            widths = x[:-1] * span * special.exprel((self._powers + 1) * span)
+            basis = functions(x[None, :-1])[0] * widths * grid.factor
+        return Linear(grid, functions, basis, basis.sum(axis=1))
+
+    @property
+    def _powers(self) -> Floats:
+        return np.array([[-4.0 + (-1) ** k * ((k + 1) // 2)] for k in range(self.terms)])
+
+    def _functions(self, grid: Grid, x: Floats) -> Floats:
+        return np.asarray((x[:, None] / grid.edges[0]) ** self._powers)
 
 
-def _shares(basis: Floats) -> Floats:
-    return np.asarray(basis / np.maximum(basis.sum(axis=1, keepdims=True), 1e-300))
+def _integrals(functions: Functions, grid: Grid, degree: int) -> Floats:
+    nodes, weights = grid.quadrature(degree // 2 + 1)
+    return np.asarray(np.einsum("qkb,qb->kb", functions(nodes), weights))
 
 
 class Linear(Curve):
-    """A weighted sum of fixed bin contents."""
+    """A weighted sum of `functions`, with their integrals as `basis`, each over its `norms`."""
 
-    def __init__(self, grid: Grid, basis: Floats, *, signed: bool = False) -> None:
-        self.basis = grid.events * basis
+    def __init__(
+        self,
+        grid: Grid,
+        functions: Functions,
+        basis: Floats,
+        norms: Floats,
+        *,
+        signed: bool = False,
+    ) -> None:
+        self.functions = functions
+        self.scale = grid.events / np.maximum(norms, 1e-200)[:, None]
+        self.basis = self.scale * basis
         start = _rough_fit(self.basis[:, grid.visible], grid.counts[grid.visible], signed)
         low = -math.inf if signed else 0.0
         self.parameters = tuple(Parameter(f"c{k}", c, low) for k, c in enumerate(start.tolist()))
@@ -121,6 +150,11 @@ class Linear(Curve):
         return Values(
             values @ self.basis, np.broadcast_to(self.basis, (len(values), *self.basis.shape))
         )
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Add up the functions."""
+        basis = self.scale * self.functions(x)
+        return Values((values[:, None] @ basis)[:, 0], basis)
 
 
 def _rough_fit(basis: Floats, counts: Floats, signed: bool) -> Floats:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -37,8 +38,10 @@ class ExpPolynomial(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        legendre = np.polynomial.legendre.legvander
-        return LogLinear(grid, lambda x: legendre(2 * grid.unit(x) - 1, self.degree))
+        return LogLinear(grid, partial(self._features, grid))
+
+    def _features(self, grid: Grid, x: Floats) -> Floats:
+        return np.asarray(np.polynomial.legendre.legvander(2 * grid.unit(x) - 1, self.degree))
 
 
 @dataclass(frozen=True, repr=False)
@@ -73,15 +76,14 @@ class Dijet(Shape):
                 f"{self} ends at sqrt_s={self.sqrt_s:g} and the axis runs to {grid.edges[-1]:g}: "
                 "give sqrt_s in the unit of the axis"
             )
+        return LogLinear(grid, partial(self._features, grid))
+
+    def _features(self, grid: Grid, x: Floats) -> Floats:
+        # Legendre polynomials in ln z span the same functions as its powers.
         first, last = np.log(grid.edges[[0, -1]])
-
-        def features(x: Floats) -> Floats:
-            # Legendre polynomials in ln z span the same functions as its powers.
-            u = 2 * (np.log(x) - first) / (last - first) - 1
-            powers = np.polynomial.legendre.legvander(u, max(self.parameters - 2, 0))
-            return np.insert(powers, 1, np.log1p(-x / self.sqrt_s), axis=-1)[..., : self.parameters]
-
-        return LogLinear(grid, features)
+        u = 2 * (np.log(x) - first) / (last - first) - 1
+        powers = np.polynomial.legendre.legvander(u, max(self.parameters - 2, 0))
+        return np.insert(powers, 1, np.log1p(-x / self.sqrt_s), axis=-1)[..., : self.parameters]
 
 
 class LogLinear(Curve):
@@ -99,14 +101,12 @@ class LogLinear(Curve):
         rotation = np.linalg.pinv(triangle, rcond=1e-14)
         start = _rough_fit((raw @ rotation)[seen], grid.counts[seen], widths[seen])[1:]
 
-        def basis(x: Floats) -> Floats:
-            return np.asarray(features(x) @ rotation[:, 1:])
-
+        self.features, self.rotation = features, rotation[:, 1:]
         # Toys may be steeper than the data.
         nodes, weights = grid.quadrature(
-            grid.sufficient_order(lambda x: np.exp(1.5 * basis(x) @ start))
+            grid.sufficient_order(lambda x: np.exp(1.5 * self._basis(x) @ start))
         )
-        self.basis = np.ascontiguousarray(basis(nodes).reshape(nodes.size, -1).T)
+        self.basis = np.ascontiguousarray(self._basis(nodes).reshape(nodes.size, -1).T)
         self.weights = np.concatenate(
             [weights[None], weights * self.basis.reshape(-1, *nodes.shape)]
         )
@@ -116,10 +116,21 @@ class LogLinear(Curve):
 
     def __call__(self, values: Floats) -> Values:
         """Integrate by Gauss-Legendre quadrature."""
+        return normalised(self._integrals(values), values[:, 0], self.events)
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Evaluate the exponential."""
+        basis = self._basis(x).transpose(0, 2, 1)
+        density = np.exp(values[:, None, 1:] @ basis)
+        both = np.concatenate([density, density * basis], axis=1)
+        return normalised(both, values[:, 0], self.events, self._integrals(values))
+
+    def _basis(self, x: Floats) -> Floats:
+        return np.asarray(self.features(x) @ self.rotation)
+
+    def _integrals(self, values: Floats) -> Floats:
         density = np.exp(values[:, 1:] @ self.basis).reshape(-1, *self.weights.shape[1:])
-        return normalised(
-            np.einsum("rqb,kqb->rkb", density, self.weights), values[:, 0], self.events
-        )
+        return np.asarray(np.einsum("rqb,kqb->rkb", density, self.weights))
 
 
 def _rough_fit(basis: Floats, counts: Floats, widths: Floats) -> Floats:

@@ -1,9 +1,12 @@
 """Sums of exponentials and of powers, whose likelihoods have several minima."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy import special
 
 from hepgof.arrays import Floats, Ints, whole_number
 from hepgof.parameters import Parameter
@@ -38,8 +41,11 @@ class Exponential(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        (centres,), (widths,) = grid.quadrature(1)
-        return Mixture(grid, self.terms, grid.unit(grid.edges), grid.unit(centres), widths)
+        return Mixture(grid, self.terms, partial(self._variable, grid))
+
+    @staticmethod
+    def _variable(grid: Grid, x: Floats) -> tuple[Floats, Floats | float]:
+        return grid.unit(x), 1 / (grid.edges[-1] - grid.edges[0])
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,23 +72,31 @@ class PowerLaw(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`, as exponentials in the logarithm of the axis."""
         grid.require_positive(self)
-        (centres,), (widths,) = grid.quadrature(1)
-        low, span = grid.edges[0], math.log(grid.edges[-1] / grid.edges[0])
-        edges, middles = (np.log(x / low) / span for x in (grid.edges, centres))
-        return Mixture(grid, self.terms, edges, middles, widths / centres)
+        return Mixture(grid, self.terms, partial(self._variable, grid))
+
+    @staticmethod
+    def _variable(grid: Grid, x: Floats) -> tuple[Floats, Floats | float]:
+        span = math.log(grid.edges[-1] / grid.edges[0])
+        return np.log(x / grid.edges[0]) / span, 1 / (span * x)
 
 
 class Mixture(Curve):
-    """A sum of terms ``exp(slope * u)``, for bins whose `edges` in ``u`` run from 0 to 1."""
+    """A sum of terms ``exp(slope * u)``. `variable` gives ``u``, from 0 to 1, and its slope."""
 
     exponential = True
 
     def __init__(
-        self, grid: Grid, terms: int, edges: Floats, centres: Floats, widths: Floats
+        self, grid: Grid, terms: int, variable: Callable[[Floats], tuple[Floats, Floats | float]]
     ) -> None:
+        (middles,), (widths,) = grid.quadrature(1)
+        self.variable, edges, (centres, stretch) = (
+            variable,
+            variable(grid.edges)[0],
+            variable(middles),
+        )
         self.events, self.multimodal = grid.events, terms > 1
         self.nodes = centres if grid.centres else edges
-        self.factor = widths if grid.centres else grid.factor
+        self.factor = widths * stretch if grid.centres else grid.factor
         self.integrate = not grid.centres
         # At these slopes a term is all in the first bin, or in the last.
         low, high = -14 / edges[1], 14 / (1 - edges[-2])
@@ -110,6 +124,22 @@ class Mixture(Curve):
         if self.multimodal:
             total = total.reshape(size, -1, total.shape[1]).sum(axis=1)
         return Values(total, first.reshape(size, -1, total.shape[1]))
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Evaluate each term over its integral from 0 to 1."""
+        u, stretch = self.variable(x)
+        yields, slopes = values[:, ::2, None], values[:, 1::2, None]
+        # The mean of u under each term, and its series where that is 0/0.
+        steep = np.where(abs(slopes) < 1e-3, 1, slopes)
+        mean = np.where(steep == slopes, -1 / np.expm1(-steep) - 1 / steep, 0.5 + slopes / 12)
+        height = self.events / special.exprel(-abs(slopes))
+        first = np.empty((*values.shape, x.shape[1]))
+        terms = np.exp(slopes * (u[:, None] - (slopes > 0))) * height
+        terms *= stretch[:, None] if isinstance(stretch, np.ndarray) else stretch
+        first[:, ::2] = terms
+        terms *= yields
+        np.multiply(terms, u[:, None] - mean, out=first[:, 1::2])
+        return Values(terms.sum(axis=1), first)
 
     def _terms(self, slopes: Floats, yields: Floats | None = None) -> Values:
         """Return one term for each slope, by default with a yield of 1."""

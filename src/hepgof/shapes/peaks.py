@@ -36,7 +36,7 @@ class Peak(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the peak on `grid`."""
         curve = Moving(self, grid)
-        return curve if curve.parameters else Fixed(curve(np.empty((1, 0))).total[0])
+        return curve if curve.parameters else Fixed(curve(np.empty((1, 0))).total[0], curve)
 
     @abstractmethod
     def density(self, offset: Floats, sigma: Floats) -> Floats:
@@ -235,8 +235,7 @@ class Moving(Curve):
 
     def __call__(self, values: Floats) -> Values:
         """Integrate, and differentiate through the mean and the width."""
-        mean, sigma = (self.offsets + values @ self.slopes).T[:, :, None]
-        sigma = np.where(sigma > 0, sigma, np.nan)
+        mean, sigma = self._position(values)
         if self.centres:
             # Narrow bins about the centres, scaled up, give the densities there.
             widths, centres = np.diff(self.edges), (self.edges[1:] + self.edges[:-1]) / 2
@@ -246,6 +245,25 @@ class Moving(Curve):
             parts = self._integrate(self.edges - mean, sigma)
         parts *= self.events
         return Values(parts[:, 0], self.slopes @ parts[:, 1:])
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Evaluate the density, with central differences in the mean and the width."""
+        (mean, sigma), density = self._position(values), self.peak.density
+        offset, step = x - mean, 1e-5 * sigma
+        total = self.events * density(offset, sigma)
+        if not self.parameters:
+            return Values(total, np.empty((len(x), 0, x.shape[1])))
+        changes = [
+            density(offset - step, sigma) - density(offset + step, sigma),
+            density(offset, sigma + step) - density(offset, sigma - step),
+        ]
+        return Values(
+            total, self.slopes @ np.stack(changes, axis=1) * (self.events / 2 / step[:, None])
+        )
+
+    def _position(self, values: Floats) -> tuple[Floats, Floats]:
+        mean, sigma = (self.offsets + values @ self.slopes).T[:, :, None]
+        return mean, np.where(sigma > 0, sigma, np.nan)
 
     def _integrate(self, offsets: Floats, sigma: Floats) -> Floats:
         density = self.peak.density(offsets, sigma)

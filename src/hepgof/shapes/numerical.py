@@ -1,0 +1,204 @@
+"""A function that is only known by its values: its start, its scales and its derivatives."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats
+from hepgof.errors import InputError
+from hepgof.parameters import Parameter
+from hepgof.shapes.base import YIELD, Curve, Grid, Values, normalised
+
+STEP = 1e-5
+"""The step of the central differences, in units of a parameter's scale."""
+
+
+class Formula(NamedTuple):
+    """A user's function ``f(x, a, b, ...)``. A start of None is to be searched for."""
+
+    name: str
+    function: Callable[..., Any]
+    start: Mapping[str, float | None]
+    bounds: Mapping[str, tuple[float, float]]
+    fixed: Collection[str]
+
+
+class Numerical(Curve):
+    """A formula, differentiated by central differences."""
+
+    def __init__(self, formula: Formula, x: Floats, heights: Collection[float] = ()) -> None:
+        """Find a start, by looking at `x`; `heights` are further magnitudes worth a guess."""
+        self.formula, self.span = formula, float(np.ptp(x)) or 1.0
+        limits = [formula.bounds.get(name, (-math.inf, math.inf)) for name in formula.start]
+        self.low, self.high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
+        self.free = np.array([name not in formula.fixed for name in formula.start], dtype=bool)
+        with np.errstate(all="ignore"):
+            guesses = np.clip(self._guesses(x, heights), self.low, self.high)
+            self.broadcasts = self._broadcasts(x, guesses[[0, -1]] * [[1.0], [1.01]])
+            self.start = self._rough_fit(guesses, x.size)
+
+    @abstractmethod
+    def _predict(self, own: Floats) -> Floats:
+        """Return the prediction for each row of the formula's parameters."""
+
+    @abstractmethod
+    def _residuals(self, predictions: Floats) -> Floats:
+        """Return the residuals for a rough fit; NaN where a prediction is not allowed."""
+
+    @abstractmethod
+    def _distance(self, before: Floats, after: Floats) -> float:
+        """Return the relative change between two predictions."""
+
+    def _evaluate(self, x: Floats, own: Floats) -> Floats:
+        """Call the function for each row of `own`, at `x` or at that row of `x`."""
+        function, shape = self.formula.function, (len(own), x.shape[-1])
+        if self.broadcasts:
+            return np.broadcast_to(function(x, *own.T[:, :, None]), shape)
+        pairs = zip(np.broadcast_to(x, shape), own, strict=True)
+        return np.array([np.broadcast_to(function(at, *row), at.shape) for at, row in pairs], float)
+
+    def _differences(
+        self, predict: Callable[[Floats], Floats], own: Floats, steps: Floats
+    ) -> Floats:
+        """Return the prediction and then its derivatives, along the middle axis."""
+        centre = predict(own)
+        found = np.zeros((len(own), 1 + own.shape[1], centre.shape[1]))
+        found[:, 0] = centre
+        for i in self.free.nonzero()[0]:
+            above, below = own.copy(), own.copy()
+            above[:, i] = np.minimum(own[:, i] + steps[i], self.high[i])
+            below[:, i] = np.maximum(own[:, i] - steps[i], self.low[i])
+            found[:, 1 + i] = (predict(above) - predict(below)) / (above - below)[:, i, None]
+        return found
+
+    def _own_parameters(self, scales: Floats) -> tuple[Parameter, ...]:
+        return tuple(
+            Parameter(name, self.start[i], self.low[i], self.high[i], scales[i], not self.free[i])
+            for i, name in enumerate(self.formula.start)
+        )
+
+    def _broadcasts(self, x: Floats, rows: Floats) -> bool:
+        """Say whether one call for several rows gives what a call for each does."""
+        self.broadcasts = False
+        separate = self._evaluate(x, rows)
+        self.broadcasts = True
+        try:
+            joint = [self._evaluate(each, rows) for each in (x, np.tile(x, (2, 1)))]
+        except (TypeError, ValueError, IndexError):
+            return False
+        return bool(np.allclose(joint, separate, rtol=1e-9, atol=0, equal_nan=True))
+
+    def _guesses(self, x: Floats, heights: Collection[float]) -> Floats:
+        """Return the given start, with many guesses for each value that is missing."""
+        given = np.array([np.nan if v is None else v for v in self.formula.start.values()], float)
+        if not np.isnan(given).any():
+            return given[None]
+        rng, size = np.random.default_rng(0), (3000, given.size)
+        span, far = self.span, abs(x).max() or 1.0
+        units = rng.choice([1, 1, 1 / span, 1 / far, span, far, 1 / far**2, *heights], size)
+        drawn = units * rng.choice([-1, 1], size) * 10 ** rng.uniform(-1, 1.2, size)
+        drawn = np.where(rng.random(size) < 0.1, rng.uniform(x.min(), x.max(), size), drawn)
+        return np.where(np.isnan(given), drawn, given)
+
+    def _rough_fit(self, guesses: Floats, points: int) -> Floats:
+        """Polish the best few guesses by least squares."""
+        chunks = np.array_split(guesses, min(len(guesses), 1 + len(guesses) * points // 500_000))
+        costs = np.concatenate(
+            [(self._residuals(self._predict(c)) ** 2).sum(axis=1) for c in chunks]
+        )
+        if not np.isfinite(costs).any():
+            raise InputError(
+                f"{self.formula.name} is negative or not finite somewhere in the range at every "
+                "start that was tried: pass start= with values at which it is neither"
+            )
+        best = guesses[[i for i in np.argsort(costs)[:12] if np.isfinite(costs[i])]]
+        if not self.free.any():
+            return np.asarray(best[0])
+        return min((self._polish(guess, self.free) for guess in best), key=lambda fit: fit[0])[1]
+
+    def _polish(self, guess: Floats, free: Bools) -> tuple[float, Floats]:
+        from scipy import optimize
+
+        size = np.where(guess == 0, 1, abs(guess))[free]
+        wall = 1e3 * (1 + abs(self._residuals(self._predict(guess[None]))).max())
+
+        def point(relative: Floats) -> Floats:
+            full: Floats = guess.copy()
+            full[free] = relative * size
+            return full
+
+        def residuals(relative: Floats) -> Floats:
+            found = self._residuals(self._predict(point(relative)[None]))[0]
+            return np.where(abs(found) < wall, found, wall)
+
+        bounds = self.low[free] / size, self.high[free] / size
+        found = optimize.least_squares(residuals, guess[free] / size, bounds=bounds, max_nfev=60)
+        return found.cost, point(found.x)
+
+    def _scales(self) -> Floats:
+        """Return the change of each parameter that alters the prediction by about 100%.
+
+        It is infinite for a parameter that has no effect.
+        """
+        centre, scales = self._predict(self.start[None])[0], np.full(self.start.size, np.inf)
+        for i, value in enumerate(self.start):
+            for step in (1e-4 * abs(value), *sorted({1e-4 / self.span, 1e-4, 1e-4 * self.span})):
+                moved = self.start.copy()
+                moved[i] += step if value + step <= self.high[i] else -step
+                change = self._distance(centre, self._predict(moved[None])[0])
+                if 1e-9 < change < math.inf:
+                    scales[i] = min(step / change, 1e5 * step)
+                    break
+        return scales
+
+
+class Integrated(Numerical):
+    """A formula as a density with a free yield, integrated by quadrature."""
+
+    exponential = True
+
+    def __init__(self, formula: Formula, grid: Grid) -> None:
+        self.grid = grid
+        self.nodes, self.weights = grid.quadrature(4)
+        super().__init__(formula, np.sort(self.nodes.ravel()))
+
+        def steeper(x: Floats) -> Floats:
+            return abs(self._evaluate(x.ravel(), self.start[None])).reshape(x.shape) ** 1.5
+
+        with np.errstate(all="ignore"):
+            self.nodes, self.weights = grid.quadrature(grid.sufficient_order(steeper))
+            scales = self._scales()
+        self.free &= np.isfinite(scales)
+        self.steps = STEP * scales
+        norm = Parameter("<yield>", 1.0, 0.0) if YIELD.name in formula.start else YIELD
+        self.parameters = (norm, *self._own_parameters(scales))
+
+    def __call__(self, values: Floats) -> Values:
+        """Integrate at each row, and at a small step to either side of it."""
+        integrals = self._differences(self._predict, values[:, 1:], self.steps)
+        return normalised(integrals, values[:, 0], self.grid.events)
+
+    def at(self, values: Floats, x: Floats) -> Values:
+        """Evaluate the function, over its integral."""
+        own = values[:, 1:]
+        densities = self._differences(lambda rows: self._evaluate(x, rows), own, self.steps)
+        integrals = self._differences(self._predict, own, self.steps)
+        return normalised(densities, values[:, 0], self.grid.events, integrals)
+
+    def _predict(self, own: Floats) -> Floats:
+        densities = self._evaluate(self.nodes.ravel(), own).reshape(-1, *self.nodes.shape)
+        return np.asarray(np.einsum("rqb,qb->rb", densities, self.weights))
+
+    def _residuals(self, predictions: Floats) -> Floats:
+        # The root of a count has nearly the same error everywhere.
+        grid, counts = self.grid, predictions[:, self.grid.visible]
+        counts = counts * (grid.events / counts.sum(axis=1, keepdims=True))
+        roots = np.sqrt(np.where(counts >= 0, counts + 0.25, np.nan))
+        return np.asarray(roots - np.sqrt(grid.counts[grid.visible] + 0.25))
+
+    def _distance(self, before: Floats, after: Floats) -> float:
+        before, after = before / before.sum(), after / after.sum()
+        return math.sqrt(np.nansum((after - before) ** 2 / abs(before)))
