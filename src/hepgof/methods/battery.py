@@ -16,6 +16,8 @@ Tests: TypeAlias = str | Statistic | Iterable[str | Statistic] | Mapping[str, st
 DEFAULT_TESTS = ("saturated", "ks", "ad", "runs")
 CHI_SQUARES = ("saturated", "pearson", "neyman")
 ORDERED = ("ks", "ad", "runs", "window")
+ALIASES = {"chi2": "saturated"}
+"""For Gaussian measurements, the saturated statistic is the chi-square."""
 
 
 def read_tests(tests: Tests) -> dict[str, Statistic | None]:
@@ -25,6 +27,7 @@ def read_tests(tests: Tests) -> dict[str, Statistic | None]:
     named: dict[str, Statistic | None] = {}
     for label, test in tests.items() if isinstance(tests, Mapping) else ((None, t) for t in tests):
         if not callable(test):
+            test = ALIASES.get(test, test)
             if test not in CHI_SQUARES + ORDERED:
                 raise unknown("test", test, CHI_SQUARES + ORDERED)
             named[test] = None
@@ -63,7 +66,7 @@ class Battery:
 
     def __init__(self, model: Model, tests: Mapping[str, Statistic | None]) -> None:
         self.model, self.tests = model, tests
-        self.used = {name: model.support.used[bins] for name, bins in model.slices.items()}
+        self.used = {name: model.support.used[bins] for name, bins in model.cells.items()}
         self.channels = {
             test: [
                 part
@@ -85,19 +88,30 @@ class Battery:
             name: (data[:, bins].copy(), expected[:, bins].copy())
             for name, bins in model.slices.items()
         }
+        likelihoods = {part.name: model.likelihood(part, points) for part in model.parts}
         found = Statistics({}, constraint, expected, [])
         for test, parts in self.channels.items():
             if not parts:
                 continue
             if function := self.tests[test]:
-                whole = (data[:, : model.bins], expected, model.support.used)
-                places = [whole, *((*pairs[p.name], self.used[p.name]) for p in parts)]
+                places = [
+                    (
+                        p.likelihood.binned(pairs[p.name][0]),
+                        expected[:, model.cells[p.name]],
+                        self.used[p.name],
+                    )
+                    for p in parts
+                ]
+                places.insert(0, tuple(map(np.hstack, zip(*places, strict=True))))  # type: ignore[arg-type]
                 found.values[test] = np.column_stack(
                     [_apply(function, test, n[:, u], nu[:, u]) for n, nu, u in places]
                 )
                 continue
             each = np.array(
-                [p.likelihood.statistic(test, *pairs[p.name], self.used[p.name]) for p in parts]
+                [
+                    likelihoods[p.name].statistic(test, *pairs[p.name], self.used[p.name])
+                    for p in parts
+                ]
             )
             if test == "runs":
                 rows = stats.Runs(

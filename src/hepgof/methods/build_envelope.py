@@ -1,11 +1,11 @@
 """Which background functions belong in the envelope?"""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Unpack
 
 from hepgof.errors import FitError, InputError
-from hepgof.methods.result import TRANSIENT, Provenance, Result
+from hepgof.methods.result import Provenance, Result
 from hepgof.methods.selection import Family, Selection, Step, climb, family_models
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import Envelope, read_penalty
@@ -44,13 +44,14 @@ class EnvelopeSelection(Result):
     selections
         The order selection of each family.
     envelope
-        The `Envelope`, to pass as a background. None in a result that was loaded.
+        The `Envelope`, to pass as a background. In a result that was loaded it is None
+        if a member is not a built-in shape.
     """
 
     candidates: tuple[Candidate, ...]
     selections: dict[str, Selection]
     provenance: Provenance
-    envelope: Envelope | None = field(default=None, metadata=TRANSIENT)
+    envelope: Envelope | None
 
     @property
     def members(self) -> list[str]:

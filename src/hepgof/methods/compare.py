@@ -1,8 +1,8 @@
 """Does one model describe the data better than another?"""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
@@ -65,6 +65,8 @@ class Comparison(Result):
     alternative: FitResult
     provenance: Provenance
 
+    derived = ("pvalue", "pvalue_interval", "alternative_pvalue", "cls")
+
     @property
     def pvalue(self) -> float | None:
         """The probability under the null of a statistic this large."""
@@ -98,6 +100,15 @@ class Comparison(Result):
         cut += DEVIANCE_TIE
         return ErrorRates(
             float(np.mean(self.null_samples > cut)), float(np.mean(self.alternative_samples <= cut))
+        )
+
+    def pooled(self, runs: Sequence[Self]) -> Self:
+        """Return the result with the toys of all `runs`."""
+        return replace(
+            self,
+            null_samples=np.concatenate([run.null_samples for run in runs]),
+            alternative_samples=np.concatenate([run.alternative_samples for run in runs]),
+            failed=(sum(run.failed[0] for run in runs), sum(run.failed[1] for run in runs)),
         )
 
     def tables(self) -> list[Table]:
@@ -183,10 +194,13 @@ def compare(
     wilks, fisher, fisher_pvalue = asymptotic_step(
         first.deviance, first.ndof, second.deviance, second.ndof
     )
+    if not models[0].binned.all():
+        fisher = fisher_pvalue = None
     reason = None
     if not nested or any(model.choices for model in models):
         wilks = fisher = fisher_pvalue = None
-        reason = f"No asymptotic p-value: {'a choice is profiled' if nested else 'the models are not nested'}."
+        cause = "a choice is profiled" if nested else "the models are not nested"
+        reason = f"No asymptotic p-value: {cause}."
     elif wilks is None:
         reason = "No asymptotic p-value: the alternative has no more free parameters."
     elif samples[0].size and np.mean(samples[0] < 10 * DEVIANCE_TIE) > 0.05:

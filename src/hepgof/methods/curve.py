@@ -1,4 +1,4 @@
-"""The profile of one parameter on the observed data, and the intervals read from it."""
+"""The profile of one parameter on one dataset, and the intervals read from it."""
 
 import math
 from typing import NamedTuple
@@ -32,12 +32,21 @@ class ProfileCurve:
         Roughly one standard deviation of the parameter.
     held
         Further entries of the point that stay as in `best`.
+    data
+        A dataset in place of the observed one.
     """
 
     def __init__(
-        self, model: Model, column: int, best: Profile, width: float, held: Bools | None = None
+        self,
+        model: Model,
+        column: int,
+        best: Profile,
+        width: float,
+        held: Bools | None = None,
+        data: Floats | None = None,
     ) -> None:
         self.model, self.column, self.width, self.held = model, column, width, held
+        self.data = model.observed if data is None else data
         self.centre, self.floor = float(best.values[0, column]), float(best.total[0])
         self.bounds = float(model.limits[0][column]), float(model.limits[1][column])
         self.values, self.rises = best.values, np.zeros(1)
@@ -55,9 +64,7 @@ class ProfileCurve:
         starts = known[left] + share * (known[np.minimum(left + 1, len(known) - 1)] - known[left])
         choices = np.s_[:, len(self.model.specs) :]
         starts[choices] = known[place.round().astype(np.intp)][choices]
-        found = profile_at(
-            self.model, self.model.observed, starts, self.column, positions, self.held
-        )
+        found = profile_at(self.model, self.data, starts, self.column, positions, self.held)
         if (failed := ~found.converged & np.isfinite(found.total)).any():
             name = self.model.specs[self.column].name
             raise FitError(f"the fit did not converge at {name} = {positions[failed][0]:.6g}")
@@ -101,10 +108,9 @@ class ProfileCurve:
         ends = x[inner] + np.where(share > 0, share, 0.5) * (x[outer] - x[inner])
         if ends.size:
             inside = self.values[inner], self.rises[inner]
-            model = self.model
             found = cross(
-                model,
-                model.observed,
+                self.model,
+                self.data,
                 self.column,
                 self.floor,
                 levels[level],

@@ -35,6 +35,9 @@ class ChannelFit:
         Those of the data, unless they are plain counts.
     background
         The prediction with the parameter of interest at 0, if there is one.
+    positions
+        Where measurements or unbinned events lie on the axis. `observed` then holds
+        the events in narrow bins.
     """
 
     axes: tuple[Axis, ...]
@@ -45,6 +48,7 @@ class ChannelFit:
     likelihood: str
     variances: Floats | None
     background: Floats | None
+    positions: Floats | None
 
     def histogram(self) -> Any:
         """Return the prediction as a ``hist.Hist``."""
@@ -70,9 +74,10 @@ class FitResult(Result):
         In the order of `values`.
     deviance
         Minus twice the log-likelihood over that of the saturated model, with every
-        constraint and without the `penalty`.
+        constraint and without the `penalty`. Unbinned events have no saturated model:
+        a flat density stands in, and only differences mean anything.
     ndof
-        The bins used, minus the floating parameters without a constraint.
+        The bins used (or events), minus the floating parameters without a constraint.
     choice
         The best member of each envelope, by channel; None without an envelope.
     constraints
@@ -105,6 +110,13 @@ class FitResult(Result):
         parameter floats or more than 1000 do, and in a result that was loaded.
         """
         return migrad(self.cost, strategy=1) if self.cost else None
+
+    @property
+    def pulls(self) -> dict[str, float]:
+        """How far each constrained parameter is from its centre, in its constraint's widths."""
+        return {
+            n: (self.values[n] - centre) / width for n, (centre, width) in self.constraints.items()
+        }
 
     @property
     def expected(self) -> dict[str, Any]:
@@ -201,15 +213,16 @@ def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
     return {
         part.name: ChannelFit(
             axes=part.axes,
-            observed=part.observed,
+            observed=part.likelihood.binned(part.observed[None])[0],
             expected=expected[bins],
             used=model.support.used[bins],
-            blind=part.blind,
+            blind=part.blind[: part.cells],
             likelihood=part.likelihood.name,
             variances=part.likelihood.variances(part.observed),
             background=background[bins] if model.poi else None,
+            positions=part.likelihood.positions(part.observed),
         )
-        for part, bins in zip(model.parts, model.slices.values(), strict=True)
+        for part, bins in zip(model.parts, model.cells.values(), strict=True)
     }
 
 
@@ -232,7 +245,7 @@ def describe(model: Model, point: Floats) -> tuple[str, ...]:
             "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
         )
     if model.blind.any():
-        notes.append(f"{model.blind.sum()} of {model.bins} bins are blind")
+        notes.append(f"{model.blind.sum()} of {model.binned.sum()} bins are blind")
     kinds = dict.fromkeys(part.likelihood.note for part in model.parts if part.likelihood.note)
     return (*notes, *kinds, *model.notes)
 

@@ -1,6 +1,6 @@
 """Does the model describe the data?"""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -10,12 +10,14 @@ from scipy import special
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
+from hepgof.fitting.influence import fitted_pulls
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.record import fit_observed
 from hepgof.fitting.search import profile
 from hepgof.methods.battery import (
     CHI_SQUARES,
     DEFAULT_TESTS,
+    ORDERED,
     Battery,
     Statistics,
     Tests,
@@ -24,11 +26,12 @@ from hepgof.methods.battery import (
 from hepgof.methods.fit import summarise
 from hepgof.methods.gof_result import GofResult, Test, WindowPlace, assess
 from hepgof.methods.result import provenance
-from hepgof.models.channel import Blind
+from hepgof.models.channel import Blind, Channel
 from hepgof.models.combine import as_model
 from hepgof.models.model import Model
+from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
-from hepgof.toys.runner import Outcome, Running, check_toys, run_toys
+from hepgof.toys.runner import Running, check_toys, run_toys
 
 MAX_KEPT = 300_000_000
 """The most statistics, over all toys, tests and channels, that a result may hold."""
@@ -74,7 +77,7 @@ def gof(
         Draw prior-predictive toys instead: each has its own true nuisances, drawn from
         their constraints, and the observed auxiliary data.
     **running
-        ``workers``, ``executor`` and ``progress``: see `Running`.
+        ``workers``, ``executor``, ``progress`` and ``checkpoint``: see `Running`.
 
     Raises
     ------
@@ -108,14 +111,15 @@ def gof(
             for key in ("above", "below")
         ]
     )
+    exact = fitted_pulls(model, record.best.values)
     alone = _significances(model, observed.expected[0])
     return GofResult(
         tests=totals,
         channels=channels,
         constraint_deviance=float(observed.constraint[0]),
         window=_window(battery, observed),
-        bin_significances={name: alone[bins] for name, bins in model.slices.items()},
-        bin_ranks={name: ranks[:, bins] for name, bins in model.slices.items()},
+        bin_significances={name: alone[bins] for name, bins in model.cells.items()} | exact,
+        bin_ranks={name: ranks[:, bins] for name, bins in model.cells.items() if name not in exact},
         toys=toys,
         failed_data=np.nan_to_num(outcome.stacked["failed"])
         if outcome
@@ -176,16 +180,26 @@ def _tests(
 ) -> tuple[dict[str, Test], dict[str, dict[str, Test]]]:
     """Return the tests in total, and those of each channel."""
     model = battery.model
-    absent = Test(reason="needs a one-dimensional channel with more than one bin")
-    totals = dict.fromkeys(battery.tests, absent)
-    channels = {name: dict.fromkeys(battery.tests, absent) for name in model.channels}
+    totals = {name: _absent(name, model.parts) for name in battery.tests}
+    channels = {p.name: {name: _absent(name, [p]) for name in battery.tests} for p in model.parts}
     for name, values in observed.values.items():
         samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
         asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
+        if name in CHI_SQUARES and not model.binned.all():
+            asymptotic, reason = None, "the unbinned channels are left out"
         totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
         for i, part in enumerate(battery.channels[name], 1):
             channels[part.name][name] = assess(name, values[0, i], samples[i], failed)
     return totals, channels
+
+
+def _absent(test: str, parts: Sequence[Channel]) -> Test:
+    """Say why a test would not apply to some channels."""
+    if test in CHI_SQUARES + ORDERED and not any(test in p.likelihood.tests for p in parts):
+        return Test(reason=f"does not apply to the {parts[0].likelihood.name} likelihood")
+    if test in ORDERED:
+        return Test(reason="needs a one-dimensional channel with more than one bin")
+    return Test(reason="no bin is used")
 
 
 def _asymptotic(test: str, statistic: float, ndof: int) -> tuple[float | None, str | None]:

@@ -1,14 +1,16 @@
 """The result of a goodness-of-fit test."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats, Ints
 from hepgof.errors import unknown
-from hepgof.methods.battery import CHI_SQUARES
+from hepgof.methods.battery import ALIASES, CHI_SQUARES
 from hepgof.methods.fit import FitResult
 from hepgof.methods.result import Provenance, Result
 from hepgof.tables import Table, interval, number
@@ -116,7 +118,10 @@ class GofResult(Result):
     fit: FitResult
     provenance: Provenance
 
+    derived = ("pvalue", "pvalue_interval", "ndof", "failed", "residuals")
+
     def __getitem__(self, test: str) -> Test:
+        test = test if test in self.tests else ALIASES.get(test, test)
         if test not in self.tests:
             raise unknown("test", test, self.tests)
         return self.tests[test]
@@ -162,14 +167,45 @@ class GofResult(Result):
 
         They come from the rank of the bin's pull among the refitted toys, so they allow
         for low counts and for the fit. Where the toys run out, the Poisson tail takes over.
+        Gaussian measurements get their exact pulls: each residual over its own spread.
         """
-        toys, residuals = self.toys - self.failed, {}
+        toys, residuals = self.toys - self.failed, dict(self.bin_significances)
         for name, (above, below) in self.bin_ranks.items():
             alone, ties = self.bin_significances[name], toys - above - below
             ranked = special.ndtri((below + (ties + 1) / 2) / (toys + 1))
             beyond = (toys - np.maximum(above, below) < FEW) & (abs(alone) > abs(ranked))
             residuals[name] = np.where(beyond, alone, ranked)
         return residuals
+
+    def pooled(self, runs: Sequence[Self]) -> Self:
+        """Return the result with the toys of all `runs`."""
+        failed = np.vstack([run.failed_data for run in runs])
+
+        def joined(tests: Sequence[dict[str, Test]]) -> dict[str, Test]:
+            return {
+                name: test
+                if test.statistic is None
+                else assess(
+                    name,
+                    test.statistic,
+                    np.concatenate([each[name].samples for each in tests]),
+                    len(failed),
+                    test.asymptotic_pvalue,
+                    test.reason,
+                )
+                for name, test in tests[0].items()
+            }
+
+        return replace(
+            self,
+            tests=joined([run.tests for run in runs]),
+            channels={c: joined([run.channels[c] for run in runs]) for c in self.channels},
+            bin_ranks={
+                c: np.sum([run.bin_ranks[c] for run in runs], axis=0) for c in self.bin_ranks
+            },
+            toys=sum(run.toys for run in runs),
+            failed_data=failed,
+        )
 
     def tables(self) -> list[Table]:
         """Return the table of the tests and, with several channels, their p-values."""
@@ -207,11 +243,10 @@ class GofResult(Result):
             if self.toys
             else "no toys"
         )
-        return [
-            f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom",
-            toys,
-            *self.fit.notes,
-        ]
+        size = f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom"
+        if any(each.likelihood == "unbinned" for each in self.fit.channels.values()):
+            size = f"{sum(each.observed.sum() for each in self.fit.channels.values()):.0f} events"
+        return [size, toys, *self.fit.notes]
 
     def _notes(self) -> list[str]:
         notes = []

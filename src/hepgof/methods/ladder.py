@@ -10,8 +10,7 @@ from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.fitting.record import Record, fit_observed
-from hepgof.methods.battery import Battery
-from hepgof.methods.pairs import PairToys, asymptotic_step, no_worse_than
+from hepgof.methods.pairs import PairToys, asymptotic_step, no_worse_than, quality
 from hepgof.models.combine import require_same_data
 from hepgof.models.model import Model
 from hepgof.toys.pvalues import require_few_failed, tail
@@ -82,12 +81,14 @@ class Ladder:
         """Fit the ladder up to `position`, and say whether it is that long."""
         while len(self.rungs) <= position and (candidate := next(self.candidates, None)):
             order, label, shape, model = candidate
+            if not model.binned.all() and self.fisher:
+                raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
             record = fit_observed(model)
             if self.rungs:
                 below = self.rungs[-1]
                 require_same_data({below.label: below.model, label: model})
                 record = no_worse_than(model, record, below.model, below.record)
-                if record.best.deviance[0] > below.deviance + 1e-2 + 1e-9 * below.deviance:
+                if record.best.deviance[0] > below.deviance + 1e-2 + 1e-9 * abs(below.deviance):
                     raise InputError(
                         f"{label} fits worse than {below.label} (deviance "
                         f"{record.best.deviance[0]:.3f} "
@@ -97,19 +98,16 @@ class Ladder:
         return position < len(self.rungs)
 
     def fit_quality(self, position: int, *, alone: bool = False) -> Verdict:
-        """Return the saturated test of one model; `alone` if its step up is not wanted."""
+        """Return the test of one model's fit; `alone` if its step up is not wanted."""
         rung = self.rungs[position]
-        battery = Battery(rung.model, {"saturated": None})
-        statistic = float(
-            battery(rung.record.best.values, rung.model.observed).values["saturated"][0, 0]
-        )
-        asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if rung.ndof > 0 else None
+        statistic = float(quality(rung.model, rung.record.best, rung.model.observed)[0])
+        chi_square = rung.ndof > 0 and rung.model.binned.all()
+        asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if chi_square else None
         if not self.toys:
             return Verdict(statistic, asymptotic_pvalue=asymptotic)
-        # The toys of the step up serve this test too. They carry the fixed constraints.
+        # The toys of the step up serve this test too.
         upper = position + 1 if not alone and self.has(position + 1) else position
-        samples = self._run(position, upper)["null"] - (rung.deviance - statistic)
-        return self._verdict(statistic, samples, asymptotic)
+        return self._verdict(statistic, self._run(position, upper)["quality"], asymptotic)
 
     def step(self, position: int, ahead: int = 1) -> Verdict:
         """Return the test of one model against a higher one; empty if there is none."""

@@ -9,9 +9,10 @@ from hepgof import stats
 from hepgof.arrays import Floats, Ints
 from hepgof.fitting.record import Record, fit_observed
 from hepgof.fitting.search import Profile, profile
+from hepgof.methods.battery import Battery
 from hepgof.models.model import Model
+from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE
-from hepgof.toys.runner import Outcome
 
 CONTAINED = 1e-4
 """A model contains another if it fits that one's expectation with a smaller deviance."""
@@ -100,6 +101,15 @@ def no_worse_than(larger: Model, record: Record, smaller: Model, smaller_record:
     return again if again.best.total[0] < record.best.total[0] else record
 
 
+def quality(model: Model, fitted: Profile, data: Floats) -> Floats:
+    """Return the statistic that judges each fit: the saturated one, or AD if unbinned."""
+    if not model.binned.all():
+        return Battery(model, {"ad": None})(fitted.values, data).values["ad"][:, 0]
+    # The constraints of fixed parameters are constants, which are left out.
+    constant = np.where(model.fixed[model.constraints.columns], data[:, model.bins :], np.nan)
+    return fitted.deviance - model.constraints.deviance(fitted.values, constant)
+
+
 class PairToys:
     """Draws toys from one of two fitted models, `truth` 0 or 1, and fits them with both."""
 
@@ -126,7 +136,7 @@ class PairToys:
         self.points[1 - truth] = profile(other, asimov, self.points[1 - truth]).values
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
-        """Return the drop in deviance and each model's own, for the toys that both could fit."""
+        """Return the drop in deviance and how well each model fits, where both could."""
         source, other = self.models[self.truth], self.models[1 - self.truth]
         drawn = source.draw(rng, self.points[self.truth], size)
         # A nuisance that only the other model has is at its nominal value in truth.
@@ -150,7 +160,11 @@ class PairToys:
         if self.nested:
             drop = np.where(drop < DEVIANCE_TIE, 0, drop)
         return Outcome(
-            {"drop": drop, "null": first.deviance[good], "alternative": second.deviance[good]}
+            {
+                "drop": drop,
+                "quality": quality(self.models[0], first, data[0])[good],
+                "alternative": second.deviance[good],
+            }
         )
 
     def _repair(self, first: Profile, second: Profile, data: Floats) -> Profile:

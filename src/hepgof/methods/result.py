@@ -2,13 +2,15 @@
 
 import hashlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from hepgof.errors import InputError
 from hepgof.models.model import Model
 from hepgof.tables import Table
 
@@ -18,6 +20,17 @@ TRANSIENT = {"transient": True}
 
 class Result(ABC):
     """A frozen dataclass that prints as tables, in a terminal and in a notebook."""
+
+    provenance: "Provenance"
+    derived: ClassVar[tuple[str, ...]] = ()
+    """Properties that a saved file holds as well, for those who read it without hepgof."""
+
+    def pooled(self, runs: Sequence[Self]) -> Self:
+        """Return the result with the toys of all `runs`, of which it is the first."""
+        raise InputError(
+            f"results of {self.provenance.method} cannot be merged: run it with more toys, "
+            "on an executor"
+        )
 
     @abstractmethod
     def tables(self) -> list[Table]:
@@ -76,6 +89,8 @@ def _fingerprint(models: tuple[Model, ...]) -> str:
         digest.update(repr((model.channels, model.parameters, likelihoods, choices)).encode())
         numbers = [model.data, model.blind, model.fixed, *model.limits[:2], model.constraints.size]
         numbers.append(model.objective.expected(model.probes))
+        for part in model.parts:
+            numbers += [each for each in vars(part.likelihood).values() if hasattr(each, "shape")]
         with np.errstate(over="ignore"):
             digest.update(np.concatenate(numbers, axis=None).astype(np.float32).tobytes())
     return digest.hexdigest()[:16]

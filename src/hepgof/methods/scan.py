@@ -1,207 +1,35 @@
 """Which values of a parameter do the data allow?"""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from hepgof.arrays import Floats, as_floats, require, require_finite, whole_number
-from hepgof.errors import FitError, InputError, unknown
+from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.minimise import minimise
 from hepgof.fitting.record import Record, fit_observed
 from hepgof.fitting.search import Profile
 from hepgof.methods.curve import ProfileCurve, Segment
-from hepgof.methods.fit import FitResult, summarise
-from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
+from hepgof.methods.fit import summarise
+from hepgof.methods.hypotheses import RatioToys
+from hepgof.methods.measured import released
+from hepgof.methods.result import provenance
+from hepgof.methods.scan_result import Breakdown, MemberFit, ScanResult, rise_for
 from hepgof.models.combine import as_model
 from hepgof.models.model import Model
-from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import ONE_SIGMA
+from hepgof.toys.pvalues import ONE_SIGMA, tail
+from hepgof.toys.runner import Running, check_toys
 
 LEVELS = (ONE_SIGMA, 0.95, 0.9545)
 RANGE = 9.0
 """The automatic range reaches this rise on both sides."""
 
 MAX_POINTS = 100_000
-
-
-@dataclass(frozen=True)
-class Breakdown:
-    """Parts of the 68% interval that add in quadrature, each as ``(down, up)``.
-
-    Attributes
-    ----------
-    statistical
-        With the best members, and every constrained nuisance at its best value.
-    choice
-        What profiling the choice of members adds to that.
-    systematic
-        What the constrained nuisances then add.
-    """
-
-    total: tuple[float, float]
-    statistical: tuple[float, float]
-    choice: tuple[float, float]
-    systematic: tuple[float, float]
-
-
-@dataclass(frozen=True, eq=False)
-class MemberFit:
-    """The best fit with one member, and the best ones in the other envelopes.
-
-    Attributes
-    ----------
-    best
-        The value of the scanned parameter.
-    expected
-        The prediction in each channel of its envelope.
-    """
-
-    envelope: str
-    member: str
-    best: float
-    deviance: float
-    expected: dict[str, Floats] = field(repr=False)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class ScanResult(Result):
-    """The profile likelihood of one parameter.
-
-    Attributes
-    ----------
-    best, choice
-        The best value, and the best member of each envelope (None without one).
-    points, envelope
-        The values that were scanned, and the rise of the penalised deviance over its
-        minimum at each. It is infinite where some rate would have to be negative.
-    minimum
-        The penalised deviance at the best fit.
-    curves
-        The same rise with each member. With several envelopes the keys are
-        ``"channel: member"``, and the rest of the model stays as on the envelope.
-    winners
-        For each envelope, its best member at each point.
-    breakdown
-        The parts of the uncertainty; None if it was not asked for or is infinite.
-    members
-        The best fit with each member, under the keys of `curves`.
-    """
-
-    parameter: str
-    best: float
-    choice: dict[str, str] | None
-    points: Floats
-    envelope: Floats
-    minimum: float
-    curves: dict[str, Floats]
-    winners: dict[str, list[str]]
-    solved: list[tuple[float, list[Segment]]]
-    bounds: tuple[float, float]
-    breakdown: Breakdown | None
-    members: dict[str, MemberFit]
-    fit: FitResult
-    provenance: Provenance
-    curve: ProfileCurve | None = field(default=None, metadata=TRANSIENT)
-
-    def segments(self, cl: float = ONE_SIGMA) -> list[Segment]:
-        """Return the stretches of the confidence region, which may be disjoint.
-
-        Their ends are the roots of the envelope at the chi-square quantile of `cl`, or
-        bounds. A loaded result holds the roots for 0.6827, 0.95 and 0.9545, and
-        interpolates between its points for other levels.
-        """
-        rise = rise_for(cl)
-        for level, stretches in self.solved:
-            if math.isclose(level, cl, abs_tol=1e-9):
-                return stretches
-        if self.curve:
-            return self.curve.segments([rise])[0]
-        return interpolated_segments(
-            self.points, np.sqrt(np.maximum(self.envelope, 0)) - math.sqrt(rise), self.bounds
-        )
-
-    def interval(self, cl: float = ONE_SIGMA) -> tuple[float, float]:
-        """Return ``(low, high)``, the outermost ends of the `segments`."""
-        stretches = self.segments(cl)
-        return stretches[0].low, stretches[-1].high
-
-    @property
-    def spread(self) -> float | None:
-        """The conventional systematic: the largest shift of `best` among the members."""
-        return max((abs(each.best - self.best) for each in self.members.values()), default=None)
-
-    def tables(self) -> list[Table]:
-        """Return the intervals, the parts of the uncertainty, and the members."""
-        rows = []
-        for cl in (ONE_SIGMA, 0.95):
-            stretches = self.segments(cl)
-            bounded = any(end in self.bounds for stretch in stretches for end in stretch)
-            rows.append(
-                (
-                    f"{100 * cl:.4g}%",
-                    " and ".join(interval(s, 4) for s in stretches),
-                    "ends at a bound" * bounded,
-                )
-            )
-        heading = [f"best value {self.best:.4g}", *self.fit.notes[self.parameter == self.fit.poi :]]
-        tables = [
-            Table(
-                f"Scan of {self.parameter}",
-                ("level", "interval", ""),
-                rows,
-                heading,
-                text_columns=(0, 1, 2),
-            )
-        ]
-        if self.breakdown:
-            parts = [
-                (name, f"-{number(down, 3)}", f"+{number(up, 3)}")
-                for name, (down, up) in vars(self.breakdown).items()
-            ]
-            tables.append(Table("Uncertainty", ("part", "down", "up"), parts))
-        if self.members:
-            fits = [
-                (name, number(each.best), f"{each.deviance:.2f}")
-                for name, each in self.members.items()
-            ]
-            note = f"Conventional systematic (the largest shift among the members): {number(self.spread, 3)}"
-            tables.append(
-                Table("Members", ("member", self.parameter, "deviance"), fits, notes=[note])
-            )
-        return tables
-
-
-def rise_for(cl: float) -> float:
-    """Return the rise in deviance that bounds an interval of confidence level `cl`."""
-    if not 0 < cl < 1:
-        raise InputError(f"a confidence level lies between 0 and 1, not {cl!r}")
-    return float(special.chdtri(1, 1 - cl))
-
-
-def interpolated_segments(
-    points: Floats, excess: Floats, bounds: tuple[float, float]
-) -> list[Segment]:
-    """Return the stretches in which `excess` is not positive, linear between `points`."""
-    order = np.argsort(points)
-    points, excess = points[order], np.minimum(excess[order], 1e30)
-    inside = excess <= 0
-    if not inside.any() or any(
-        inside[end] and points[end] != bound for end, bound in zip((0, -1), bounds, strict=True)
-    ):
-        raise InputError(
-            f"the points from {points[0]:g} to {points[-1]:g} do not enclose this interval"
-        )
-    left = (inside[1:] != inside[:-1]).nonzero()[0]
-    ends = points[left] + np.diff(points)[left] * excess[left] / (excess[left] - excess[left + 1])
-    edges = [bounds[0]] * int(inside[0]) + ends.tolist() + [bounds[1]] * int(inside[-1])
-    return [Segment(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)]
+TOY_POINTS = 30
 
 
 def scan(
@@ -211,6 +39,9 @@ def scan(
     parameter: str | None = None,
     fixed: Mapping[str, float | None] | None = None,
     breakdown: bool = True,
+    toys: int = 0,
+    seed: int = 0,
+    **running: Unpack[Running],
 ) -> ScanResult:
     """Scan the profile likelihood of a parameter, profiling every envelope's choice too.
 
@@ -229,7 +60,15 @@ def scan(
         By default the parameter of interest.
     breakdown
         Whether to split the uncertainty into its parts and to fit each member alone.
+    toys
+        With toys, the intervals are Feldman and Cousins's: at each point (30 by default)
+        this many are drawn with the nuisances profiled there, and the point is kept if its
+        rise is not unusual among them.
+    seed, **running
+        As for `gof`.
     """
+    check_toys(toys, seed)
+    points = TOY_POINTS if toys and points is None else points
     model = as_model(model, None, fixed)
     model, column = released(model, parameter, fixed)
     name = model.specs[column].name
@@ -246,7 +85,13 @@ def scan(
     else:
         raise FitError(f"the scan of {name} keeps finding lower minima")
 
-    labels = _labels(model)
+    labels, pvalues = _labels(model), None
+    if toys:
+        pvalues = np.zeros(positions.size)
+        for i in np.isfinite(found.total).nonzero()[0].tolist():
+            task = RatioToys(model, column, found.values[i : i + 1], positions[i : i + 1])
+            rises = task.run(toys, seed, (i,), running).ratios[:, 0]
+            pvalues[i] = tail(rises, found.total[i] - curve.floor).pvalue
     return ScanResult(
         parameter=name,
         best=curve.centre,
@@ -261,44 +106,15 @@ def scan(
         },
         solved=list(zip(LEVELS, solved, strict=True)),
         bounds=curve.bounds,
+        toy_pvalues=pvalues,
         breakdown=_breakdown(model, record, curve, solved[0]) if breakdown else None,
         members=_member_fits(model, record, column, labels) if breakdown else {},
         fit=summarise(model, record),
-        provenance=provenance("scan", model, parameter=name),
+        provenance=provenance(
+            "scan", model, seed=seed if toys else None, parameter=name, toys=toys
+        ),
         curve=curve,
     )
-
-
-def released(
-    model: Model, parameter: str | None, fixed: Mapping[str, float | None] | None
-) -> tuple[Model, int]:
-    """Return the model with a parameter (by default that of interest) floating, and its column."""
-    name = parameter or model.poi
-    if name is None:
-        raise InputError(
-            "the model has no parameter of interest: add a signal, or name a parameter"
-        )
-    if name not in model.parameters:
-        raise unknown("parameter", name, model.parameters)
-    column = model.index[name]
-    if (fixed or {}).get(name) is not None:
-        raise InputError(f"{name!r} cannot be both measured and fixed")
-    if model.fixed[column] and model.blind.any() and name not in (fixed or {}):
-        raise InputError(
-            f"{name!r} is held fixed because the signal region is blind: there is nothing to "
-            "measure"
-        )
-    model = model.fix({name: None}) if model.fixed[column] else model
-    if not model.support.free[column]:
-        raise InputError(f"{name!r} acts on no bin that is used")
-    if len(model.choices) and not all(
-        name in own or not any(name in o for o in c.own) for c in model.choices for own in c.own
-    ):
-        raise InputError(
-            f"{name!r} belongs to only some members of an envelope: fix the member with "
-            "Model.choose"
-        )
-    return model, column
 
 
 def _positions(points: ArrayLike | None, curve: ProfileCurve, name: str) -> Floats:
@@ -317,12 +133,12 @@ def _positions(points: ArrayLike | None, curve: ProfileCurve, name: str) -> Floa
     if positions.ndim != 1 or not 0 < positions.size <= MAX_POINTS:
         raise InputError(f"points must be a list of 1 to {MAX_POINTS:,} values")
     require_finite(positions, "points", "entry")
-    low, high = curve.bounds
+    lowest, highest = curve.bounds
     require(
-        (low <= positions) & (positions <= high),
+        (lowest <= positions) & (positions <= highest),
         positions,
         "points",
-        f"is outside the bounds [{low:g}, {high:g}] of {name!r}",
+        f"is outside the bounds [{lowest:g}, {highest:g}] of {name!r}",
         "entry",
     )
     return positions

@@ -10,7 +10,7 @@ from hepgof.errors import InputError, unknown
 from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.ladder import Ladder, Verdict
 from hepgof.methods.pairs import fix_where_present
-from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
+from hepgof.methods.result import Provenance, Result, provenance
 from hepgof.models.channel import Blind
 from hepgof.models.combine import as_model
 from hepgof.models.model import Model
@@ -51,7 +51,7 @@ class Step:
     borderline: bool
     reason: str
     fit: FitResult = field(repr=False)
-    shape: Any = field(default=None, metadata=TRANSIENT)
+    shape: Shape | Model | None = None
 
     @property
     def gof_pvalue(self) -> float | None:
@@ -90,7 +90,7 @@ class Selection(Result):
 
     @property
     def shape(self) -> Any:
-        """The chosen shape, or model for `select_model`. None in a result that was loaded."""
+        """The chosen shape, or model for `select_model`. Loading restores only built-in shapes."""
         return self.chosen.shape if self.chosen else None
 
     def tables(self) -> list[Table]:
@@ -157,6 +157,7 @@ def select_model(
         deviance to the next both have p-values above `threshold`. ``"fisher"`` tests
         the step with Fisher's F instead. ``"flashgg"`` is the CMS diphoton recipe: it
         climbs while the asymptotic step is significant, without toys or a test of fit.
+        For unbinned data, Anderson-Darling takes the place of the saturated test.
     look_ahead
         Test the steps to this many higher models, each at the full `threshold`. A
         symmetric spectrum needs 2, since odd terms gain nothing.
@@ -344,7 +345,7 @@ def climb(
 def _judge(gof: Verdict, step: Verdict, rule: str, threshold: float) -> tuple[bool, str]:
     """Say whether an order passes, and why."""
     if rule != "flashgg" and gof.pvalue is None:
-        return False, "no degree of freedom left"
+        return False, "no p-value for the fit: it needs toys or a degree of freedom"
     if rule != "flashgg" and gof.pvalue is not None and gof.pvalue <= threshold:
         return False, "bad fit"
     if step.pvalue is None:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats
-from hepgof.errors import FitError
+from hepgof.errors import FitError, InputError
 
 MAX_FAILED = 0.01
 ONE_SIGMA = 0.6827
@@ -62,3 +62,9 @@ def require_few_failed(failed: int, toys: int) -> None:
     """Refuse a set of toys of which more than 1% could not be fitted."""
     if failed > MAX_FAILED * toys:
         raise FitError(f"{failed} of {toys} toys could not be fitted, which is more than 1%")
+
+
+def require_level(cl: float) -> None:
+    """Refuse what is not a confidence level."""
+    if not 0 < cl < 1:
+        raise InputError(f"a confidence level lies between 0 and 1, not {cl!r}")

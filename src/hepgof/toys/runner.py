@@ -4,23 +4,23 @@ Toys come in blocks, and each block has a random stream of its own that depends 
 the seed and on its number. The result is therefore the same for any number of workers.
 """
 
+import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hepgof.arrays import whole_number
+from hepgof.toys.blocks import Block, Outcome, Task, one_thread, run_blocks
+from hepgof.toys.checkpoint import open_checkpoint
+from hepgof.toys.executors import check_executor, cores, finish, width
 
 MAX_TOYS = 100_000_000
-THREADS_FROM = 0.02
-PROCESSES_FROM = 8.0
 PROGRESS_FROM = 3.0
-"""Seconds of work left after the first block."""
+BATCH = 0.2
+"""Seconds of work that a worker is handed at a time."""
 
 
 class Running(TypedDict, total=False):
@@ -31,33 +31,17 @@ class Running(TypedDict, total=False):
     workers
         How many cores to use; by default all that this process may.
     executor
-        A ``concurrent.futures.Executor`` to run on instead.
+        A ``concurrent.futures.Executor`` or a ``dask.distributed.Client`` to run on instead.
     progress
         Whether to show a progress bar; by default on long runs in a terminal or notebook.
+    checkpoint
+        A file that keeps each block of toys as it finishes. The same call resumes from it.
     """
 
     workers: int | None
-    executor: Executor | None
+    executor: Any
     progress: bool | None
-
-
-class Outcome(NamedTuple):
-    """What some toys gave.
-
-    Attributes
-    ----------
-    stacked
-        Arrays that are joined along their first axis, in the order of the blocks.
-    summed
-        Arrays of integers that are added up.
-    """
-
-    stacked: Mapping[str, NDArray[Any]]
-    summed: Mapping[str, NDArray[Any]] = {}
-
-
-Task = Callable[[np.random.Generator, int], Outcome]
-"""Draws and analyses a number of toys. It must be picklable, by cloudpickle."""
+    checkpoint: str | os.PathLike[str] | None
 
 
 def check_toys(toys: int, seed: int, least: int = 0) -> None:
@@ -81,84 +65,45 @@ def run_toys(
     check_toys(toys, seed, least=1)
     if extra := running.keys() - Running.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {extra.pop()!r}")
-    workers = running.get("workers")
-    workers = _cores() if workers is None else whole_number(workers, "workers", 1, 4096)
-    sizes = [min(block, toys - first) for first in range(0, toys, block)]
-    jobs = [(int(seed), (*stream, i), size) for i, size in enumerate(sizes)]
-
-    with _blas().limit(limits=1):
+    workers, executor = running.get("workers"), running.get("executor")
+    check_executor(executor)
+    workers = cores() if workers is None else whole_number(workers, "workers", 1, 4096)
+    blocks = [
+        Block(int(seed), (*stream, i), int(min(block, toys - first)))
+        for i, first in enumerate(range(0, toys, block))
+    ]
+    with one_thread():
         started = time.perf_counter()
-        first = _run_block(task, *jobs[0])
-        left = (time.perf_counter() - started) * (len(jobs) - 1)
-        stacked, summed = (
-            {0: first.stacked},
-            {key: value.copy() for key, value in first.summed.items()},
-        )
+        (first,) = run_blocks(task, blocks[:1])
+        each = time.perf_counter() - started
+        stacked, summed = {blocks[0]: first.stacked}, {k: v.copy() for k, v in first.summed.items()}
         with (
-            _executor(running.get("executor"), workers, left) as executor,
-            _progress(running.get("progress"), toys, left) as advance,
+            open_checkpoint(running.get("checkpoint"), first) as checkpoint,
+            _progress(running.get("progress"), toys, each * len(blocks)) as advance,
         ):
-            advance(sizes[0])
-            for i, outcome in _outcomes(executor, task, jobs, 4 * workers):
-                stacked[i] = outcome.stacked
+
+            def collect(block: Block, outcome: Outcome) -> None:
+                stacked[block] = outcome.stacked
                 for key, value in outcome.summed.items():
                     summed[key] += value
-                advance(sizes[i])
-    return Outcome(
-        {key: np.concatenate([stacked[i][key] for i in range(len(jobs))]) for key in first.stacked},
-        summed,
-    )
+                advance(block.size)
 
-
-def _run_block(task: Task, seed: int, key: tuple[int, ...], size: int) -> Outcome:
-    return task(np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key)), size)
-
-
-def _run_pickled(payload: bytes, *job: Any) -> Outcome:
-    import cloudpickle
-
-    with _blas().limit(limits=1):
-        return _run_block(cloudpickle.loads(payload), *job)
-
-
-def _outcomes(
-    executor: Executor | None, task: Task, jobs: Sequence[Any], ahead: int
-) -> Iterator[tuple[int, Outcome]]:
-    """Yield all blocks but the first as they finish, with few of them pending at a time."""
-    if executor is None:
-        yield from ((i, _run_block(task, *jobs[i])) for i in range(1, len(jobs)))
-        return
-    import cloudpickle
-
-    call: Any = (
-        (_run_block, task)
-        if isinstance(executor, ThreadPoolExecutor)
-        else (_run_pickled, cloudpickle.dumps(task))
-    )
-    pending: dict[Future[Outcome], int] = {}
-    try:
-        for i in range(1, len(jobs)):
-            pending[executor.submit(*call, *jobs[i])] = i
-            while len(pending) >= ahead or (pending and i == len(jobs) - 1):
-                for future in wait(pending, return_when=FIRST_COMPLETED).done:
-                    yield pending.pop(future), future.result()
-    finally:
-        for future in pending:
-            future.cancel()
-
-
-@contextmanager
-def _executor(given: Executor | None, workers: int, seconds: float) -> Iterator[Executor | None]:
-    """Pick threads, which start at once, or for a long run processes, which scale better."""
-    if given or workers == 1 or seconds < THREADS_FROM:
-        yield given
-    elif seconds < PROCESSES_FROM:
-        with ThreadPoolExecutor(workers) as threads:
-            yield threads
-    else:
-        import loky
-
-        yield loky.get_reusable_executor(workers)
+            advance(blocks[0].size)
+            for one in blocks[1:]:
+                if checkpoint and (saved := checkpoint.load(one)):
+                    collect(one, saved)
+            left = [one for one in blocks if one not in stacked]
+            workers = width(executor, workers)
+            size = max(1, min(int(BATCH / each), len(left) // (8 * workers)))
+            batches = [left[i : i + size] for i in range(0, len(left), size)]
+            for batch, outcomes in finish(task, batches, executor, workers, each * len(left)):
+                finished = list(zip(batch, outcomes, strict=True))
+                if checkpoint:
+                    checkpoint.store(finished)
+                for pair in finished:
+                    collect(*pair)
+    joined = {key: np.concatenate([stacked[one][key] for one in blocks]) for key in first.stacked}
+    return Outcome(joined, summed)
 
 
 @contextmanager
@@ -174,16 +119,3 @@ def _progress(wanted: bool | None, toys: int, seconds: float) -> Iterator[Callab
     with Progress(console=console, transient=not wanted, disable=hidden) as bar:
         line = bar.add_task("Toys", total=toys)
         yield lambda done: bar.advance(line, done)
-
-
-def _cores() -> int:
-    import loky
-
-    return int(loky.cpu_count())
-
-
-@cache
-def _blas() -> Any:
-    import threadpoolctl
-
-    return threadpoolctl.ThreadpoolController()

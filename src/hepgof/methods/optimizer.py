@@ -1,0 +1,112 @@
+"""hepgof's fitter behind pyhf's own inference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.errors import FitError, InputError
+from hepgof.fitting.covariance import covariance
+from hepgof.fitting.minimise import Precision, minimise
+from hepgof.fitting.record import fit_observed
+from hepgof.models.from_pyhf import from_pyhf
+from hepgof.models.model import Model
+
+PRECISION = Precision(1e-8)
+
+
+class Optimizer:
+    """An optimizer for ``pyhf.set_backend``. See `optimizer`."""
+
+    name = "hepgof"
+
+    def minimize(
+        self,
+        objective: Any,
+        data: Any,
+        pdf: Any,
+        init_pars: Sequence[float],
+        par_bounds: Sequence[tuple[float, float]],
+        fixed_vals: Sequence[tuple[int, float]] | None = None,
+        return_fitted_val: bool = False,
+        return_result_obj: bool = False,
+        return_uncertainties: bool = False,
+        return_correlations: bool = False,
+        **_: Any,
+    ) -> Any:
+        """Minimise ``twice_nll``, with the arguments and results of pyhf's own optimizers."""
+        import pyhf
+        from scipy.optimize import OptimizeResult
+
+        if objective is not pyhf.infer.mle.twice_nll:
+            raise InputError("hepgof's optimizer minimises pyhf.infer.mle.twice_nll alone")
+        start, held = np.array(init_pars, dtype=np.float64), np.zeros(len(init_pars), dtype=bool)
+        for column, value in fixed_vals or ():
+            start[column], held[column] = value, True
+        counts = np.array(data, dtype=np.float64)
+        if counts.shape != (pdf.config.nmaindata + pdf.config.nauxdata,):
+            raise pyhf.exceptions.InvalidPdfData(
+                f"data of shape {counts.shape} do not fit the model"
+            )
+        model = _released(pdf, tuple((float(low), float(high)) for low, high in par_bounds))
+        try:
+            if return_uncertainties or return_correlations:
+                x, errors, correlations = _with_errors(model.with_data(counts), start, held)
+            else:
+                x, errors, correlations = _minimum(model, counts, start, held), None, None
+        except (FitError, InputError) as error:
+            failure = OptimizeResult(success=False, message=str(error))
+            raise pyhf.exceptions.FailedMinimization(failure) from error
+
+        tensor = pyhf.tensorlib.astensor
+        returned = [tensor(np.column_stack([x, errors]) if return_uncertainties else x)]  # type: ignore[list-item]
+        if return_correlations:
+            returned.append(tensor(correlations))
+        if return_fitted_val or return_result_obj:
+            value = objective(tensor(x), tensor(counts), pdf)[0]
+            result = OptimizeResult(
+                x=returned[0], fun=value, unc=errors, corr=correlations, success=True
+            )
+            returned += [tensor(value)] * return_fitted_val + [result] * return_result_obj
+        return tuple(returned) if len(returned) > 1 else returned[0]
+
+
+def optimizer() -> Optimizer:
+    """Return an optimizer with which an unchanged pyhf script runs on hepgof's fitter.
+
+    After ``pyhf.set_backend("numpy", hepgof.optimizer())``, pyhf's ``mle.fit``,
+    ``fixed_poi_fit``, ``hypotest`` and ``upper_limit`` use it. Uncertainties and
+    correlations come from the Hessian, after MIGRAD has confirmed the minimum. A fit that
+    fails raises ``pyhf.exceptions.FailedMinimization``.
+    """
+    return Optimizer()
+
+
+@lru_cache(maxsize=8)
+def _released(pdf: Any, bounds: tuple[tuple[float, float], ...]) -> Model:
+    """Return the model with every parameter free within `bounds`: each fit holds its own."""
+    model = from_pyhf(pdf, np.zeros(pdf.config.nmaindata))
+    specs = (
+        replace(spec, low=low, high=high, start=min(max(spec.start, low), high), fixed=False)
+        for spec, (low, high) in zip(model.specs, bounds, strict=True)
+    )
+    return model.variant(specs=tuple(specs))
+
+
+def _minimum(model: Model, counts: Floats, start: Floats, held: Any) -> Floats:
+    found = minimise(model, model.datasets(counts[None]), start[None], held, PRECISION)
+    if not found.converged[0]:
+        raise FitError(f"the fit stopped at a deviance of {found.deviance[0]:.6g}")
+    return np.asarray(found.values[0])
+
+
+def _with_errors(model: Model, start: Floats, held: Any) -> tuple[Floats, Floats, Floats]:
+    model = model.fix({model.specs[i].name: start[i] for i in held.nonzero()[0]})
+    record = fit_observed(model, start=start)
+    matrix, known = covariance(model, record)
+    errors = np.sqrt(abs(matrix.diagonal()))
+    units = np.where(errors > 0, errors, np.inf)
+    return record.point, np.where(known, errors, np.nan), matrix / units / units[:, None]
