@@ -1,3 +1,4 @@
+from . import examples as examples
 from . import plot as plot
 from . import shapes as shapes
 from . import stats as stats
@@ -9,11 +10,13 @@ from .methods.compare import compare as compare
 from .methods.fit import fit as fit
 from .methods.fit import fit_many as fit_many
 from .methods.gof import gof as gof
+from .methods.limit import hypotest as hypotest
 from .methods.limit import upper_limit as upper_limit
 from .methods.mass_scan import mass_scan as mass_scan
 from .methods.merge import merge as merge
 from .methods.optimizer import optimizer as optimizer
 from .methods.outliers import reject_outliers as reject_outliers
+from .methods.outliers import reject_outliers_many as reject_outliers_many
 from .methods.scan import scan as scan
 from .methods.selection import select_model as select_model
 from .methods.selection import select_order as select_order

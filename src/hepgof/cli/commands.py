@@ -1,0 +1,232 @@
+"""One command for each method."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+import click
+
+import hepgof
+from hepgof.cli import options
+from hepgof.cli.delivery import Output, toy_options
+from hepgof.errors import InputError
+
+AUTOMATIC = "Number of toys; 0 for the asymptotic formulae.  [default: toys where those fail]"
+
+
+def _method(run: Callable[..., Any]) -> Callable[..., None]:
+    """Make a command of a function that takes a `Job` and its own options, and gives a result."""
+
+    @functools.wraps(run)
+    def command(**given: Any) -> None:
+        from hepgof.cli.job import Job
+
+        output = Output(given)
+        with toy_options(given) as running:
+            inputs = {f.name: given.pop(f.name) for f in fields(Job) if f.name in given}
+            job = Job(**inputs, toy_options=running)
+            result = run(job, **given)
+        # Envelopes that were built on the way are shown too.
+        output.deliver(result, vars(job).get("selections", {}).values())
+
+    return command
+
+
+def _only(job: Any) -> str:
+    if len(job.histograms) > 1:
+        raise InputError(f"this takes one spectrum, not the {len(job.histograms)} categories given")
+    return str(next(iter(job.histograms)))
+
+
+@click.command()
+@options.model
+@click.option(
+    "--prediction",
+    "predictions",
+    multiple=True,
+    metavar="HISTOGRAM",
+    help="A part of a fixed prediction.",
+)
+@click.option(
+    "-t",
+    "--test",
+    "--tests",
+    "tests",
+    multiple=True,
+    default=["saturated,ks,ad,runs"],
+    help="Also pearson, neyman and window.",
+)
+@options.toys(2000)
+@options.output
+@_method
+def gof(job: Any, tests: list[str], toys: int) -> Any:
+    """Test the goodness of fit, with refitted toys."""
+    names = [name.strip() for each in tests for name in each.split(",")]
+    return hepgof.gof(job.model(), tests=names, toys=toys, fixed=job.fixed, **job.toy_options)
+
+
+@click.command()
+@options.inputs
+@options.histogram
+@options.blind
+@options.families
+@options.rule
+@click.option(
+    "--look-ahead", type=int, default=1, help="Test the steps to this many higher orders."
+)
+@options.fix
+@options.toys(2000)
+@options.output
+@_method
+def order(job: Any, look_ahead: int, toys: int) -> Any:
+    """Choose the order of background families for a spectrum.
+
+    With several families, it also says which orders enter an envelope.
+    """
+    name = _only(job)
+    data, families = job.histograms[name], job.family_functions(name)
+    job.selection_toys = {"toys": toys, "seed": job.toy_options["seed"]}
+    settings = {"look_ahead": look_ahead, "fixed": job.fixed, **job.selection_options(name)}
+    if len(families) == 1:
+        return hepgof.select_order(data, *families.values(), **settings)
+    found = hepgof.build_envelope(data, families, **settings)
+    job.selections = found.selections
+    return found
+
+
+@click.command()
+@options.model
+@click.option("--parameter", help="What to scan.  [default: the parameter of interest]")
+@click.option("--points", type=int, help="Number of points.  [default: 100]")
+@click.option(
+    "--fc-toys", type=int, default=0, help="Toys at each point, for Feldman-Cousins intervals."
+)
+@options.toys(2000, "Toys for each step of the order selection.")
+@options.output
+@_method
+def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, toys: int) -> Any:
+    """Build the envelopes, and scan the signal strength.
+
+    On blind data it stops at the envelope.
+    """
+    job.selection_toys = {"toys": toys, "seed": job.toy_options["seed"]}
+    model = job.model()
+    hidden = model.blind.any() and model.poi and model.fixed[model.index[model.poi]]
+    if job.selections and parameter is None and (hidden or model.poi is None):
+        return job.selections.popitem()[1]
+    return hepgof.scan(
+        model, points, parameter=parameter, fixed=job.fixed, toys=fc_toys, **job.toy_options
+    )
+
+
+@click.command()
+@options.model
+@click.option(
+    "--truth",
+    "truths",
+    multiple=True,
+    metavar="SHAPE",
+    help="A true background.  [default: each member]",
+)
+@click.option(
+    "--inject",
+    "--injected",
+    "injected",
+    type=float,
+    multiple=True,
+    default=[0, 1],
+    help="A true signal strength.",
+)
+@click.option("--singles", is_flag=True, help="Also fit with each member alone.")
+@click.option("--also-penalty", "penalties", multiple=True, help="Also fit with this penalty.")
+@click.option("--rebuild", is_flag=True, help="Also build the envelope anew in each toy.")
+@options.toys(2000)
+@options.output
+@_method
+def bias(job: Any, truths: list[str], penalties: list[str], rebuild: bool, **settings: Any) -> Any:
+    """Measure the bias and the coverage of the signal strength."""
+    from hepgof.cli.phrases import number_or_word
+
+    return hepgof.bias_study(
+        job.model(),
+        truths={t: {name: job.piece(t, name) for name in job.histograms} for t in truths} or None,
+        penalties=map(number_or_word, penalties),
+        rebuild=job.family_functions(next(iter(job.histograms))) if rebuild else None,
+        fixed=job.fixed,
+        **settings,
+        **job.toy_options,
+    )
+
+
+@click.command()
+@options.inputs
+@options.histogram
+@options.backgrounds
+@options.masses("Where to move the peak.  [default: its own mean]")
+@click.option("--events", type=float, help="Scale the template to this many events.")
+@options.toys(0, "Average over this many toys from the template.")
+@options.output
+@_method
+def spurious(job: Any, masses: Any, **settings: Any) -> Any:
+    """Measure the spurious signal of each --background.
+
+    The input is a template that holds no signal.
+    """
+    from hepgof.cli.job import mass_points
+    from hepgof.shapes.peaks import Peak
+
+    name = _only(job)
+    if not job.backgrounds or not isinstance(job.signal_of[name], Peak):
+        raise InputError("this needs a peak as the --signal, and a --background for each candidate")
+    return hepgof.spurious_signal(
+        job.histograms[name],
+        job.members(name),
+        signal=job.signal_of[name],
+        masses=masses and mass_points(masses),
+        **settings,
+        **job.toy_options,
+    )
+
+
+def _across(job: Any, masses: Any, **settings: Any) -> Any:
+    from hepgof.cli.job import mass_points
+
+    return hepgof.mass_scan(
+        job.model_at, mass_points(masses), fixed=job.fixed, **settings, **job.toy_options
+    )
+
+
+@click.command()
+@options.model
+@options.masses("Scan the peak's mass, and give the global p-value.")
+@options.toys(None, AUTOMATIC)
+@options.output
+@_method
+def significance(job: Any, masses: Any, toys: int | None) -> Any:
+    """Give the significance of an excess."""
+    if masses:
+        return _across(job, masses, limits=False, toys=1000 if toys is None else toys)
+    return hepgof.significance(job.model(), toys=toys, fixed=job.fixed, **job.toy_options)
+
+
+@click.command()
+@options.model
+@click.option("--cl", type=float, default=0.95, help="Confidence level.")
+@options.masses("Give the limit at each mass of the peak.")
+@options.toys(None, AUTOMATIC)
+@options.output
+@_method
+def limit(job: Any, cl: float, masses: Any, toys: int | None) -> Any:
+    """Give the CLs upper limit on the signal strength."""
+    if masses:
+        return _across(job, masses, cl=cl, toys=0, limit_toys=toys)
+    return hepgof.upper_limit(job.model(), cl=cl, toys=toys, fixed=job.fixed, **job.toy_options)
+
+
+@click.command()
+@options.inputs
+@options.output
+def merge(**given: Any) -> None:
+    """Join saved runs that differ only in their seeds."""
+    Output(given).deliver(hepgof.merge([hepgof.load(path) for path in given["inputs"]]))

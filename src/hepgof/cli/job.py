@@ -1,0 +1,188 @@
+"""The model that a command's options describe."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import hepgof
+from hepgof.axes import Histogram
+from hepgof.cli.phrases import number_or_word, read_family, read_fixed, read_shape
+from hepgof.cli.sources import cropped, is_workspace, patched, read_source, split
+from hepgof.errors import InputError
+from hepgof.shapes.peaks import Peak
+
+DEFAULT_FAMILIES = ("Bernstein", "Exponential", "PowerLaw", "Laurent")
+
+
+@dataclass
+class Job:
+    """The input options of a command, read when they are first needed.
+
+    Attributes
+    ----------
+    toy_options
+        The seed of the command's toys, and where they run.
+    selection_toys
+        The toys that build an envelope. By default their seed is not the command's, so that
+        the jobs of a batch all build the same.
+    """
+
+    inputs: Sequence[str]
+    patches: Sequence[str] = ()
+    measurement: str | None = None
+    blind_channels: Sequence[str] = ()
+    span: tuple[float, float] | None = None
+    rebin: int = 1
+    sqrt_s: float = 13000.0
+    signals: Sequence[str] = ()
+    windows: Sequence[tuple[float, float]] = ()
+    backgrounds: Sequence[str] = ()
+    predictions: Sequence[str] = ()
+    families: Sequence[str] = ()
+    rule: str = "wilks"
+    penalty: str = "1"
+    fix: Sequence[str] = ()
+    toy_options: dict[str, Any] = field(default_factory=dict)
+    selection_toys: dict[str, int] = field(default_factory=lambda: {"seed": 0})
+
+    @cached_property
+    def _sources(self) -> list[Any]:
+        sources = [read_source(each) for each in self.inputs]
+        if any(map(is_workspace, sources)):
+            if len(sources) > 1:
+                raise InputError(
+                    "a workspace must be the only input; join several with pyhf combine"
+                )
+            spectral = (self.span, self.rebin > 1, self.signals, self.windows, self.backgrounds)
+            if any((*spectral, self.predictions, self.families)):
+                raise InputError(
+                    "a workspace takes no range, rebinning, signal, background or blind range; "
+                    "to hide a channel, use --blind-channel"
+                )
+        elif self.patches or self.measurement or self.blind_channels:
+            raise InputError("--patch, --measurement and --blind-channel need a workspace")
+        return sources
+
+    @property
+    def is_workspace(self) -> bool:
+        """Whether the input is a pyhf workspace."""
+        return is_workspace(self._sources[0])
+
+    @property
+    def fixed(self) -> dict[str, float | None]:
+        """The parameters to fix."""
+        return read_fixed(self.fix)
+
+    @cached_property
+    def histograms(self) -> dict[str, Histogram]:
+        """The data of each category."""
+        if self.is_workspace:
+            raise InputError(f"{self.inputs[0]} is a workspace, and this needs a histogram")
+        found: dict[str, Histogram] = {}
+        for argument, source in zip(self.inputs, self._sources, strict=True):
+            path, name = split(argument)
+            for category, histogram in source.items():
+                label = category or name or ("spectrum" if path == "-" else Path(path).stem)
+                label = label if label not in found else f"{label} ({len(found) + 1})"
+                found[label] = cropped(histogram, self.span, self.rebin)
+        return found
+
+    @property
+    def blind(self) -> Any:
+        """The windows to hide."""
+        return [*self.windows] or None
+
+    def piece(self, phrase: str, category: str) -> Any:
+        """Read a shape, or a histogram with the range and the bins of the data."""
+        if (shape := read_shape(phrase, self.sqrt_s)) is not None:
+            return shape
+        source: Any = read_source(phrase)
+        if is_workspace(source) or not (found := source.get(None) or source.get(category)):
+            raise InputError(f"{phrase} holds no histogram for {category!r}")
+        return cropped(found, self.span, self.rebin)
+
+    @cached_property
+    def signal_of(self) -> dict[str, Any]:
+        """The signal of each category, or None."""
+        names = list(self.histograms)
+        if len(self.signals) not in (0, 1, len(names)):
+            raise InputError(f"there are {len(self.signals)} signals for {len(names)} categories")
+        phrases = [*self.signals] * len(names)
+        return {n: self.piece(phrases[i], n) if phrases else None for i, n in enumerate(names)}
+
+    def family_functions(self, name: str) -> dict[str, Callable[..., Any]]:
+        """Return the families to try; by default those that are defined on the category's axis."""
+        positive = self.histograms[name].axes[0].edges[0] > 0
+        names = self.families or DEFAULT_FAMILIES[: 4 if positive else 2]
+        return dict(read_family(each, self.sqrt_s) for each in names)
+
+    def selection_options(self, name: str) -> dict[str, Any]:
+        """Return the arguments for choosing an order in one category."""
+        signal = {"signal": self.signal_of[name], "blind": self.blind, "rule": self.rule}
+        return signal | self.toy_options | self.selection_toys
+
+    def select_envelope(self, name: str) -> Any:
+        """Build the envelope of one category from the families."""
+        return hepgof.build_envelope(
+            self.histograms[name],
+            self.family_functions(name),
+            penalty=number_or_word(self.penalty),
+            **self.selection_options(name),
+        )
+
+    @cached_property
+    def selections(self) -> dict[str, Any]:
+        """How each category's envelope was built; empty if the backgrounds were given."""
+        if self.is_workspace or self.backgrounds or self.predictions:
+            if self.families:
+                raise InputError("give either --family, or the background itself")
+            return {}
+        return {name: self.select_envelope(name) for name in self.histograms}
+
+    def members(self, name: str) -> dict[str, Any]:
+        """Return the given backgrounds of a category, by name."""
+        pieces = {phrase: self.piece(phrase, name) for phrase in self.backgrounds}
+        return {p if isinstance(each, Histogram) else str(each): each for p, each in pieces.items()}
+
+    def model(self, signals: Mapping[str, Any] | None = None) -> Any:
+        """Return the model, with other `signals` if they are given."""
+        selections = self.selections
+        if self.is_workspace:
+            spec, hidden = patched(self._sources[0], self.patches), [*self.blind_channels] or None
+            return hepgof.from_pyhf(spec, measurement=self.measurement, blind=hidden)
+        if self.predictions and (self.backgrounds or self.signals):
+            raise InputError("--prediction stands alone, without --background or --signal")
+        models = []
+        for name, data in self.histograms.items():
+            common = {"name": name, "blind": self.blind}
+            if self.predictions:
+                parts = {phrase: self.piece(phrase, name) for phrase in self.predictions}
+                models.append(hepgof.from_histograms(parts, data, **common))
+                continue
+            if selections:
+                background = selections[name].envelope
+            elif len(members := self.members(name)) > 1:
+                background = hepgof.Envelope(members, number_or_word(self.penalty))
+            else:
+                (background,) = members.values()
+            signal = (signals or self.signal_of)[name]
+            models.append(hepgof.spectrum(data, background=background, signal=signal, **common))
+        return models[0] if len(models) == 1 else hepgof.combine(models)
+
+    def model_at(self, mass: float) -> Any:
+        """Return the model with every peak moved to `mass`."""
+        if not all(isinstance(each, Peak) for each in self.signal_of.values()):
+            raise InputError("--masses needs a peak as the --signal")
+        return self.model({name: replace(peak, mean=mass) for name, peak in self.signal_of.items()})
+
+
+def mass_points(masses: tuple[float, float, float]) -> Any:
+    """Return the masses from the first to the second number, in steps of the third."""
+    low, high, step = masses
+    if not (step > 0 and 0 <= (high - low) / step < 10_000):
+        raise InputError("--masses takes LOW HIGH STEP, rising, for up to 10,000 masses")
+    return low + step * np.arange(int((high - low) / step + 1e-9) + 1)

@@ -1,0 +1,122 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Command], Command]
+
+
+def _all(*decorators: Any) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def toys(default: int | None, text: str = "Number of toys.") -> Callable[[Command], Command]:
+    """Return the option for the number of toys, with those for how they run."""
+    return _all(
+        click.option("--toys", type=int, default=default, help=text),
+        click.option("--seed", type=int, default=0, help="Seed of the toys."),
+        click.option("--workers", type=int, help="Cores to use.  [default: all]"),
+        click.option("--scheduler", metavar="ADDRESS", help="Run the toys on this Dask scheduler."),
+        click.option("--checkpoint", metavar="FILE", help="Keep finished toys here, and resume."),
+    )
+
+
+def masses(text: str) -> Callable[[Command], Command]:
+    """Return the option for a range of masses."""
+    return click.option("--masses", type=(float, float, float), metavar="LOW HIGH STEP", help=text)
+
+
+inputs = click.argument("inputs", nargs=-1, required=True)
+
+workspace = _all(
+    click.option(
+        "-p",
+        "--patch",
+        "patches",
+        multiple=True,
+        metavar="FILE[:NAME]",
+        help="A JSON patch, or one patch of a patch set. May be repeated.",
+    ),
+    click.option("--measurement", help="The workspace's measurement.  [default: its first]"),
+    click.option("--blind-channel", "blind_channels", multiple=True, help="A channel to hide."),
+)
+
+histogram = _all(
+    click.option("--range", "span", type=(float, float), metavar="LOW HIGH", help="Bins to use."),
+    click.option("--rebin", type=click.IntRange(min=1), default=1, help="Bins to join into one."),
+    click.option("--sqrt-s", type=float, default=13000.0, help="For Dijet, in the axis's unit."),
+    click.option(
+        "--signal",
+        "signals",
+        multiple=True,
+        metavar="PEAK",
+        help="Such as 'Gaussian(125, 1.2, events=50)', or a histogram. Once, or once a category.",
+    ),
+)
+
+blind = click.option(
+    "--blind",
+    "windows",
+    type=(float, float),
+    multiple=True,
+    metavar="LOW HIGH",
+    help="A range to hide.",
+)
+
+fix = click.option("--fix", multiple=True, metavar="NAME=VALUE", help="Fix a parameter.")
+
+families = click.option(
+    "-f",
+    "--family",
+    "families",
+    multiple=True,
+    metavar="NAME",
+    help="A family to choose orders from.  [default: Bernstein, Exponential, PowerLaw, Laurent]",
+)
+
+rule = click.option(
+    "--rule",
+    type=click.Choice(["wilks", "fisher", "flashgg"]),
+    default="wilks",
+    help="For the order.",
+)
+
+backgrounds = click.option(
+    "-b",
+    "--background",
+    "backgrounds",
+    multiple=True,
+    metavar="SHAPE",
+    help="Such as 'Bernstein(3)' or Bernstein:3, or a histogram. Several form an envelope.",
+)
+
+model = _all(
+    inputs,
+    workspace,
+    histogram,
+    blind,
+    backgrounds,
+    families,
+    rule,
+    click.option("--penalty", default="1", help="For each parameter: a number, akaike or pvalue."),
+    fix,
+)
+
+style = click.option("--style", metavar="NAME", help="An mplhep style, such as CMS or ATLAS.")
+
+output = _all(
+    click.option(
+        "-o", "--output", "--output-file", metavar="FILE", help="Save the result as JSON."
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),
+    click.option("--plots", metavar="FOLDER", help="Write the plots here, as PDF and PNG."),
+    style,
+)

@@ -1,0 +1,56 @@
+"""Shapes, families and parameter values, as they are written on a command line."""
+
+import ast
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from hepgof import shapes
+from hepgof.errors import InputError, unknown
+
+PEAKS = ("Gaussian", "CrystalBall", "DoubleCrystalBall", "Voigt")
+
+
+def read_family(
+    name: str, sqrt_s: float, known: Sequence[str] = shapes.FAMILIES
+) -> tuple[str, Callable[..., Any]]:
+    """Return a class of shapes with its proper name; case does not matter."""
+    proper = {each.lower(): each for each in known}.get(name.lower())
+    if proper is None:
+        raise unknown("shape", name, known)
+    return proper, partial(shapes.Dijet, sqrt_s=sqrt_s) if proper == "Dijet" else getattr(
+        shapes, proper
+    )
+
+
+def read_shape(phrase: str, sqrt_s: float) -> Any:
+    """Read ``Name(1, 2, key=3)`` or ``Name:1,2,key=3``. Return None for a file's name."""
+    match = re.fullmatch(r"\s*(\w+)\s*(?:\((.*)\)|:(.*))?\s*", phrase)
+    if not match:
+        return None
+    _, family = read_family(match[1], sqrt_s, shapes.FAMILIES + PEAKS)
+    try:
+        call: Any = ast.parse(f"f({match[2] or match[3] or ''})", mode="eval").body
+        keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+        return family(*map(ast.literal_eval, call.args), **keywords)
+    except InputError:
+        raise
+    except (SyntaxError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"cannot read the shape {phrase!r}: {error}") from None
+
+
+def read_fixed(pairs: Sequence[str]) -> dict[str, float | None]:
+    """Read ``NAME=VALUE`` pairs."""
+    try:
+        return {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in pairs)}
+    except ValueError:
+        raise InputError(f"--fix takes NAME=VALUE, as in mu=0; not {' '.join(pairs)!r}") from None
+
+
+def number_or_word(phrase: str) -> float | str:
+    """Return a number if `phrase` is one."""
+    try:
+        return float(phrase)
+    except ValueError:
+        return phrase

@@ -1,0 +1,58 @@
+"""Small generated datasets, for the demonstration and the manual."""
+
+from typing import Any
+
+import numpy as np
+
+
+def workspace(seed: int = 1) -> dict[str, Any]:
+    """Return a pyhf workspace with a signal region and a control region, and no true signal."""
+    rng, x = np.random.default_rng(seed), np.linspace(0, 1, 12)
+    channels, observations = [], []
+    for name, size, signal in (("CR", 900, 0), ("SR", 150, 14)):
+        top, jets = size * np.exp(-3 * x), 0.2 * size * np.exp(-1.2 * x)
+        tilt = {
+            "lo_data": (top * (1.05 - 0.2 * x)).tolist(),
+            "hi_data": (top * (0.95 + 0.2 * x)).tolist(),
+        }
+        samples = {
+            "top": (top, [("top_norm", "normfactor", None), ("top_shape", "histosys", tilt)]),
+            "jets": (
+                jets,
+                [
+                    ("jets_norm", "normsys", {"lo": 0.85, "hi": 1.15}),
+                    (f"staterror_{name}", "staterror", (0.05 * jets).tolist()),
+                ],
+            ),
+        }
+        if signal:
+            samples["signal"] = (
+                signal * np.exp(-(((x - 0.6) / 0.15) ** 2)),
+                [("mu", "normfactor", None)],
+            )
+        listed = [
+            {
+                "name": sample,
+                "data": counts.tolist(),
+                "modifiers": [{"name": n, "type": t, "data": d} for n, t, d in modifiers],
+            }
+            for sample, (counts, modifiers) in samples.items()
+        ]
+        channels.append({"name": name, "samples": listed})
+        observations.append({"name": name, "data": rng.poisson(1.05 * top + jets).tolist()})
+    return {
+        "version": "1.0.0",
+        "channels": channels,
+        "observations": observations,
+        "measurements": [{"name": "search", "config": {"poi": "mu", "parameters": []}}],
+    }
+
+
+def diphoton(bins: int = 80, seed: int = 1) -> Any:
+    """Return a ``hist.Hist`` of 12,000 falling events, and 150 in a 1.5 GeV peak at 125 GeV."""
+    import hist
+
+    rng = np.random.default_rng(seed)
+    masses = np.append(100 * (1 + rng.pareto(3.5, 13_750)), rng.normal(125, 1.5, 150))
+    axis = hist.axis.Regular(bins, 100, 180, name="mass", label=r"$m_{\gamma\gamma}$ [GeV]")
+    return hist.Hist(axis).fill(masses)

@@ -1,0 +1,33 @@
+"""Plots of results, in the current Matplotlib or mplhep style.
+
+Each takes a result, draws on ``ax`` (by default a new figure) and returns the axes. None
+shows anything from a blind bin, and none computes a fit.
+"""
+
+from hepgof.plot.catalogue import figures
+from hepgof.plot.distributions import comparison, gof, pvalues, significance, step
+from hepgof.plot.inference import limit, limits, local_pvalues, scan
+from hepgof.plot.spectra import cumulatives, fit, members, orders
+from hepgof.plot.studies import bias, bias_matrix, coverage, nuisances, spurious
+
+__all__ = [
+    "bias",
+    "bias_matrix",
+    "comparison",
+    "coverage",
+    "cumulatives",
+    "figures",
+    "fit",
+    "gof",
+    "limit",
+    "limits",
+    "local_pvalues",
+    "members",
+    "nuisances",
+    "orders",
+    "pvalues",
+    "scan",
+    "significance",
+    "spurious",
+    "step",
+]

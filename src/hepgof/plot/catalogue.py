@@ -1,0 +1,124 @@
+"""Which plots show which result, and how they become files."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import matplotlib.style
+import mplhep
+from matplotlib.figure import Figure
+
+from hepgof.errors import unknown
+from hepgof.methods.bias_result import BiasStudy
+from hepgof.methods.build_envelope import EnvelopeSelection
+from hepgof.methods.compare import Comparison
+from hepgof.methods.fit import FitResult
+from hepgof.methods.gof_result import GofResult
+from hepgof.methods.limit import Limit
+from hepgof.methods.mass_scan import MassScan
+from hepgof.methods.outliers import Rejection
+from hepgof.methods.scan_result import ScanResult
+from hepgof.methods.selection import Selection
+from hepgof.methods.significance import Significance
+from hepgof.methods.spurious import SpuriousSignal
+from hepgof.plot import distributions, inference, spectra, studies
+
+MOST_CHANNELS = 12
+"""Of more channels than this, those that fit worst are drawn."""
+
+Drawing = Callable[..., Any]
+
+
+def figures(result: Any) -> dict[str, Drawing]:
+    """Return the plots of a result by title, each as a function that takes ``ax``."""
+    return dict(_figures(result))
+
+
+def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
+    match result:
+        case GofResult():
+            for name, test in result.tests.items():
+                if test.samples.size:
+                    yield f"toys of {name}", partial(distributions.gof, result, name)
+            if result.toys and len(result.channels) > 1:
+                yield "p-values by channel", partial(distributions.pvalues, result)
+            yield from _of_fit(result, result.fit)
+        case FitResult():
+            yield from _of_fit(result, result)
+        case Rejection():
+            yield from _of_fit(result, result.fit)
+        case Selection():
+            yield "orders", partial(spectra.orders, result)
+            if (result.chosen or result.steps[0]).step.samples.size:
+                yield "toys of the step", partial(distributions.step, result)
+        case EnvelopeSelection():
+            for family, selection in result.selections.items():
+                yield f"orders of {family}", partial(spectra.orders, selection)
+        case Comparison() if result.null_samples.size:
+            yield "likelihood ratio", partial(distributions.comparison, result)
+        case ScanResult():
+            yield "scan", partial(inference.scan, result)
+            names = dict.fromkeys(
+                name for each in result.members.values() for name in each.expected
+            )
+            for name in list(names)[:MOST_CHANNELS]:
+                yield f"members in {name}", partial(spectra.members, result, name)
+        case BiasStudy():
+            yield "bias", partial(studies.bias, result)
+            yield "coverage", partial(studies.coverage, result)
+            if len({row.fit for row in result.rows}) > 1:
+                yield "bias by truth and fit", partial(studies.bias_matrix, result)
+        case SpuriousSignal():
+            yield "spurious signal", partial(studies.spurious, result)
+        case Significance() if result.samples.size:
+            yield "toys of the significance", partial(distributions.significance, result)
+        case Limit():
+            yield "CLs", partial(inference.limit, result)
+        case MassScan():
+            yield "local p-values", partial(inference.local_pvalues, result)
+            if result.limits:
+                yield "limits", partial(inference.limits, result)
+
+
+def _of_fit(result: Any, fit: FitResult) -> Iterator[tuple[str, Drawing]]:
+    tests = result.channels if isinstance(result, GofResult) else {}
+    names = [name for name, channel in fit.channels.items() if channel.used.any()]
+    if tests and len(names) > MOST_CHANNELS:
+        names.sort(key=lambda name: min(test.pvalue or 1.0 for test in tests[name].values()))
+    for name in names[:MOST_CHANNELS]:
+        yield f"fit in {name}", partial(spectra.fit, result, name)
+        ordered = (tests.get(name, {}).get(test) for test in ("ks", "ad"))
+        if len(names) <= 4 and any(each and each.statistic is not None for each in ordered):
+            yield f"cumulatives in {name}", partial(spectra.cumulatives, result, name)
+    if fit.constraints:
+        yield "nuisance pulls", partial(studies.nuisances, fit)
+
+
+def read_style(style: str | None) -> Any:
+    """Return the settings of one of mplhep's styles, or none."""
+    known = [name for name in mplhep.style.__all__ if isinstance(getattr(mplhep.style, name), dict)]
+    if style is not None and style not in known:
+        raise unknown("style", style, known)
+    return {} if style is None else getattr(mplhep.style, style)
+
+
+def render(drawing: Drawing, formats: Sequence[str], style: str | None) -> list[bytes]:
+    """Draw a plot away from any screen, and return it in each file format."""
+    with matplotlib.style.context(read_style(style)):
+        figure, contents = Figure(layout="constrained"), []
+        drawing(ax=figure.add_subplot())
+        for kind in formats:
+            stream = io.BytesIO()
+            figure.savefig(stream, format=kind, dpi=900 / figure.get_figwidth())
+            # The layout is the slow part, and the same for every format.
+            figure.set_layout_engine("none")
+            contents.append(stream.getvalue())
+    return contents
+
+
+def file_names(titles: Iterable[str]) -> list[str]:
+    """Return a numbered name for each title, with what is safe in a file's name."""
+    stems = (re.sub(r"[^A-Za-z0-9]+", "-", title).strip("-")[:60] for title in titles)
+    return [f"{i:02d}-{stem}" for i, stem in enumerate(stems, 1)]

@@ -1,0 +1,126 @@
+"""Distributions of toys, with the observed value."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import mplhep
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.errors import InputError, unknown
+from hepgof.methods.compare import Comparison
+from hepgof.methods.gof_result import GofResult
+from hepgof.methods.selection import Selection
+from hepgof.methods.significance import Significance
+from hepgof.plot.canvas import axes, colour, legend, name_rows, text
+
+MARKERS = "osD^v<>"
+MOST_CHANNELS = 50
+
+
+def _toys(ax: Any, samples: Mapping[str, Floats], observed: Any, pvalue: Any, label: str) -> Any:
+    finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
+    if not finite.size:
+        raise InputError("there are no toys to draw")
+    ax, edges = axes(ax), np.histogram_bin_edges(finite, 40)
+    for i, (name, values) in enumerate(samples.items()):
+        counts = np.histogram(values, edges)[0]
+        mplhep.histplot(
+            counts, edges, ax=ax, histtype="fill", alpha=0.6, color=colour(i), label=name
+        )
+    ax.axvline(observed, color="black", linewidth=2, label=f"Data, p = {pvalue:.2g}")
+    ax.set_xlabel(label)
+    ax.set_ylabel("Toys")
+    ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
+    ax.locator_params(axis="x", nbins=5)
+    legend(ax, loc="upper right", frameon=True, edgecolor="none", framealpha=0.9)
+    return ax
+
+
+def gof(
+    result: GofResult, test: str | None = None, *, channel: str | None = None, ax: Any = None
+) -> Any:
+    """Draw the toys of a goodness-of-fit test, with the observed value.
+
+    Parameters
+    ----------
+    test
+        By default all, in a new figure whose axes are returned; with `ax`, the first.
+    channel
+        By default the total.
+    """
+    if channel is not None and channel not in result.channels:
+        raise unknown("channel", channel, result.channels)
+    tests = result.tests if channel is None else result.channels[channel]
+    names = [name for name, each in tests.items() if each.samples.size] or [next(iter(tests))]
+    if test is None and ax is None and len(names) > 1:
+        import matplotlib.pyplot as plt
+
+        rows, (width, height) = math.ceil(len(names) / 2), plt.rcParams["figure.figsize"]
+        figure = plt.figure(figsize=(1.6 * width, 0.7 * rows * height), layout="constrained")
+        grid = (figure.add_subplot(rows, 2, i + 1) for i in range(len(names)))
+        return np.array(
+            [gof(result, n, channel=channel, ax=a) for n, a in zip(names, grid, strict=True)]
+        )
+    if (name := test or names[0]) not in tests:
+        raise unknown("test", name, tests)
+    found = tests[name]
+    return _toys(
+        ax, {"Toys": found.samples}, found.statistic, found.pvalue, f"{text(name)} statistic"
+    )
+
+
+def pvalues(result: GofResult, *, ax: Any = None) -> Any:
+    """Draw each test's p-value in total and by channel; of many channels, the 50 worst."""
+    if not result.toys:
+        raise InputError("there are no toys to draw")
+
+    def smallest(channel: str) -> float:
+        return min(test.pvalue or 1.0 for test in result.channels[channel].values())
+
+    ax, worst = axes(ax), set(sorted(result.channels, key=smallest)[:MOST_CHANNELS])
+    rows = [
+        ("all channels", result.tests),
+        *((c, t) for c, t in result.channels.items() if c in worst),
+    ]
+    for i, name in enumerate(each for each, test in result.tests.items() if test.pvalue):
+        found = [tests[name].pvalue or np.nan for _, tests in rows]
+        ax.plot(found, range(len(rows)), MARKERS[i % 7], color=colour(i), label=text(name))
+    ax.axvline(0.05, color="grey", linestyle="--", label="0.05")
+    ax.set_xscale("log")
+    ax.set_xlim(min(0.5 / result.toys, 0.01), 1.3)
+    ax.set_xlabel("p-value")
+    name_rows(ax, (name for name, _ in rows))
+    legend(ax)
+    return ax
+
+
+def step(result: Selection, order: int | None = None, *, ax: Any = None) -> Any:
+    """Draw the toys of the step up from `order`; by default from the chosen one."""
+    steps = {each.order: each for each in result.steps}
+    if order is not None and order not in steps:
+        raise unknown("order", order, map(str, steps))
+    found = (result.chosen or result.steps[0]) if order is None else steps[order]
+    label = "Fisher's F" if result.rule == "fisher" else "Drop in deviance"
+    samples = {f"Toys from {text(found.label)}": found.step.samples}
+    ax = _toys(ax, samples, found.step.statistic, found.step_pvalue, f"{label} to a higher order")
+    return _logarithmic(ax)
+
+
+def comparison(result: Comparison, *, ax: Any = None) -> Any:
+    """Draw the likelihood ratio under both hypotheses."""
+    samples = {"Null": result.null_samples, "Alternative": result.alternative_samples}
+    return _toys(ax, samples, result.statistic, result.pvalue, "Deviance, null - alternative")
+
+
+def significance(result: Significance, *, ax: Any = None) -> Any:
+    """Draw the discovery statistic of the background-only toys."""
+    samples = {"Background only": result.samples}
+    return _logarithmic(_toys(ax, samples, result.statistic, result.pvalue, "$q_0$"))
+
+
+def _logarithmic(ax: Any) -> Any:
+    ax.set_ylim(0.5, 10 * ax.get_ylim()[1])
+    ax.set_yscale("log")
+    return ax

@@ -1,0 +1,103 @@
+"""Scans, limits and p-values."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from hepgof.arrays import Floats
+from hepgof.errors import InputError
+from hepgof.methods.limit import Limit
+from hepgof.methods.mass_scan import MassScan
+from hepgof.methods.scan_result import ScanResult
+from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, axes, colour, legend, text
+
+MOST_NAMED = 16
+
+
+def scan(result: ScanResult, *, ax: Any = None) -> Any:
+    """Draw each member's profile, their envelope, and the 68% and 95% intervals."""
+    ax, order = axes(ax), np.argsort(result.points)
+    x, envelope = result.points[order], result.envelope[order]
+    for cl, shade in ((0.95, "0.92"), (0.6827, "0.8")):
+        try:
+            stretches = np.clip(result.segments(cl), x[0], x[-1])
+        except InputError:
+            continue
+        for i, (low, high) in enumerate(stretches):
+            ax.axvspan(low, high, color=shade, label=None if i else text(f"{cl:.0%} interval"))
+    ax.plot(
+        x, envelope, color="black", linewidth=4, label="Envelope" if result.curves else "Profile"
+    )
+    top = 1.3 * np.clip(envelope[np.isfinite(envelope)].max(initial=0), 4, 10)
+    for i, (name, curve) in enumerate(result.curves.items()):
+        label = text(name) + " (off scale)" * bool(curve.min() > top)
+        named = len(result.curves) <= MOST_NAMED
+        ax.plot(x, curve[order], color=colour(i), linewidth=1.3, label=label if named else None)
+    ax.set_ylim(0, top)
+    ax.margins(x=0)
+    ax.set_xlabel(text(result.parameter))
+    ax.set_ylabel(r"$-2\,\Delta\ln L$" + " + penalty" * bool(result.curves))
+    legend(ax, loc="upper center", frameon=True)
+    return ax
+
+
+def _bands(ax: Any, x: Floats, observed: Any, expected: Floats) -> None:
+    ax.fill_between(
+        x, expected[:, 0], expected[:, 4], color=OUTER_BAND, label=r"Expected $\pm2\sigma$"
+    )
+    ax.fill_between(
+        x, expected[:, 1], expected[:, 3], color=INNER_BAND, label=r"Expected $\pm1\sigma$"
+    )
+    ax.plot(x, expected[:, 2], color="black", linestyle="--", label="Expected")
+    ax.plot(x, observed, color="black", marker="o", markersize=4, label="Observed")
+    ax.margins(x=0)
+
+
+def limit(result: Limit, *, ax: Any = None) -> Any:
+    """Draw CLs against the signal strength, with its expected bands."""
+    ax = axes(ax)
+    _bands(ax, result.points, result.cls, result.expected_cls)
+    label = text(f"{100 * result.cl:.4g}% CL: {result.observed:.3g}")
+    ax.axhline(1 - result.cl, color=colour(1), label=label)
+    ax.set_ylim(0, 1.02)
+    ax.set_xlabel(text(result.parameter))
+    ax.set_ylabel(r"$\mathrm{CL}_s$")
+    legend(ax, result.method)
+    return ax
+
+
+def limits(result: MassScan, *, ax: Any = None) -> Any:
+    """Draw the upper limit against the mass, with its expected bands."""
+    if not result.limits:
+        raise InputError("the mass scan holds no limits")
+    ax, first = axes(ax), result.limits[0]
+    expected = np.array([each.expected for each in result.limits])
+    _bands(ax, result.masses, [each.observed for each in result.limits], expected)
+    if expected[:, 2].max() > 10 * expected[:, 2].min():
+        ax.set_yscale("log")
+    else:
+        ax.set_ylim(0, 1.4 * ax.get_ylim()[1])
+    ax.set_xlabel("Mass")
+    ax.set_ylabel(text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
+    legend(ax)
+    return ax
+
+
+def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
+    """Draw the local p-value against the mass."""
+    ax, pvalues = axes(ax), np.maximum(result.local_pvalues, 1e-300)
+    ax.plot(result.masses, pvalues, color="black", marker="o", markersize=4, label="Local")
+    lowest = min(pvalues.min() / 10, 5e-4)
+    for z in range(1, 9):
+        if (level := special.ndtr(-z)) > lowest:
+            ax.axhline(level, color=colour(1), linestyle=":", linewidth=1)
+            place = ax.get_yaxis_transform()
+            ax.text(1.01, level, rf"${z}\sigma$", color=colour(1), va="center", transform=place)
+    ax.set_yscale("log")
+    ax.set_ylim(lowest, 1)
+    ax.set_xlabel("Mass")
+    ax.set_ylabel("Local p-value")
+    overall = result.global_pvalue
+    legend(ax, None if overall is None else f"Global p = {overall:.2g}", loc="lower right")
+    return ax

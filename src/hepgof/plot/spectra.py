@@ -1,0 +1,116 @@
+"""Data with their fits."""
+
+from typing import Any
+
+import numpy as np
+
+from hepgof.errors import InputError
+from hepgof.methods.fit import FitResult
+from hepgof.methods.gof_result import GofResult
+from hepgof.methods.scan_result import ScanResult
+from hepgof.methods.selection import Selection
+from hepgof.plot.canvas import axes, colour, legend, panel_below, text
+from hepgof.plot.view import View
+
+
+def _fit_of(result: Any) -> FitResult:
+    return result if isinstance(result, FitResult) else result.fit
+
+
+def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw one channel's data and fit, over the residuals.
+
+    Parameters
+    ----------
+    result
+        A fit, or a result that holds one. The residuals of a `GofResult` allow for the
+        fit; any other gives each bin's plain significance.
+    channel
+        By default the first that is not all blind.
+    """
+    view, ax = View(_fit_of(result).channels, channel), axes(ax)
+    lower, found = panel_below(ax, "Residual"), view.channel
+    view.draw_data(ax)
+    view.draw_curve(ax, found.expected, color=colour(0), label="Fit")
+    if (
+        found.background is not None
+        and not view.points
+        and (found.background != found.expected).any()
+    ):
+        view.draw_curve(ax, found.background, color=colour(1), linestyle="--", label="Background")
+    calibrated = isinstance(result, GofResult) and found.likelihood != "unbinned"
+    residuals = result.residuals[view.name] if calibrated else view.residuals(found.expected)
+    view.draw_residuals(lower, residuals, colour(0))
+    view.finish(ax, lower)
+    legend(ax, text(view.name))
+    return ax
+
+
+def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the two cumulatives that the KS and AD tests compare, over their difference.
+
+    The arguments are those of `fit`.
+    """
+    view, ax = View(_fit_of(result).channels, channel), axes(ax)
+    found = view.channel
+    if view.points or len(found.axes) > 1:
+        raise InputError(f"channel {view.name!r} has no cumulative: that needs counts on one axis")
+    lower, edges = panel_below(ax, "Data - fit"), found.axes[0].edges
+    data, model = (
+        np.append(0, np.cumsum(each * found.used)) for each in (found.observed, found.expected)
+    )
+    data, model = data / (data[-1] or 1), model / (model[-1] or 1)
+    ax.plot(edges, data, color="black", label="Data")
+    ax.plot(edges, model, color=colour(0), linestyle="--", label="Fit")
+    lower.plot(edges, data - model, color="black")
+    largest = abs(data - model).argmax()
+    lower.vlines(edges[largest], 0, (data - model)[largest], color=colour(1), linewidth=3)
+    ax.plot([], [], color=colour(1), linewidth=3, label="Largest distance")
+    ax.set_ylabel("Cumulative share")
+    view.finish(ax, lower, counts=False)
+    legend(ax, text(view.name))
+    return ax
+
+
+def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw each order over the data, and the residuals of the chosen (or else last) one."""
+    shown = result.chosen or result.steps[-1]
+    view, ax = View(shown.fit.channels, channel), axes(ax)
+    lower = panel_below(ax, "Residual")
+    view.draw_data(ax)
+    for i, step in enumerate(result.steps):
+        label = text(step.label) + " (chosen)" * (step is result.chosen)
+        style = {"linewidth": 2.5} if step is shown else {"linewidth": 1.3, "linestyle": "--"}
+        view.draw_curve(
+            ax, step.fit.channels[view.name].expected, color=colour(i), label=label, **style
+        )
+    view.draw_residuals(
+        lower, view.residuals(view.channel.expected), colour(result.steps.index(shown))
+    )
+    view.finish(ax, lower)
+    legend(ax)
+    return ax
+
+
+def members(result: ScanResult, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the fit with each member of an envelope, over the data less the best background."""
+    first = next((name for each in result.members.values() for name in each.expected), None)
+    view, ax = View(result.fit.channels, channel or first), axes(ax)
+    lower, found = panel_below(ax, "Data - bkg."), view.channel
+    background = found.expected if found.background is None else found.background
+    view.draw_data(ax)
+    view.draw_data(lower, background, None)
+    curves = {
+        m.member: m.expected[view.name] for m in result.members.values() if view.name in m.expected
+    }
+    for i, (name, expected) in enumerate((curves or {"Fit": found.expected}).items()):
+        best = name in (result.choice or {}).values() and np.allclose(
+            expected, found.expected, rtol=1e-3
+        )
+        style = {"color": colour(i), "linewidth": 2.5 if best else 1.3, "zorder": 3 + best}
+        view.draw_curve(ax, expected, label=text(name) + " (best)" * best, **style)
+        view.draw_curve(lower, expected - background, **style)
+    view.draw_curve(ax, background, color="grey", linestyle="--", label="Best background")
+    view.finish(ax, lower)
+    legend(ax, text(view.name))
+    return ax

@@ -1,0 +1,121 @@
+"""Bias, coverage, spurious signal and nuisance pulls."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from hepgof.errors import InputError
+from hepgof.methods.bias_result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
+from hepgof.methods.spurious import SpuriousSignal
+from hepgof.plot.canvas import axes, colour, legend, name_rows, text
+from hepgof.toys.pvalues import ONE_SIGMA
+
+
+def _against_injected(
+    result: BiasStudy, fit: str | None, ax: Any, value: Callable[[BiasRow], tuple[float, float]]
+) -> None:
+    rows = [row for row in result.rows if row.fit == (fit or result.rows[0].fit)]
+    if not rows:
+        raise InputError(f"the study has no fit called {fit!r}")
+    truths, injected = (
+        list(dict.fromkeys(r.truth for r in rows)),
+        sorted({r.injected for r in rows}),
+    )
+    gap = 0.25 * min(np.diff(injected), default=1) / len(truths)
+    for i, truth in enumerate(truths):
+        x, y, errors = np.transpose(
+            [(row.injected, *value(row)) for row in rows if row.truth == truth]
+        )
+        ax.errorbar(
+            x + gap * (i - (len(truths) - 1) / 2),
+            y,
+            errors,
+            fmt="o",
+            color=colour(i),
+            label=text(truth),
+        )
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.6 * (high - low))
+    ax.set_xticks(injected)
+    ax.set_xlabel("Injected signal")
+    legend(ax, f"Truth, fitted with {text(rows[0].fit)}", loc="upper center")
+
+
+def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the mean pull against the injected signal, for one `fit` (by default the envelope)."""
+    ax = axes(ax)
+    ax.axhspan(-ACCEPTABLE_BIAS, ACCEPTABLE_BIAS, color="0.9", label="Passes")
+    ax.set_ylabel("Mean pull")
+    _against_injected(result, fit, ax, lambda row: (row.mean_pull, row.mean_pull_error))
+    return ax
+
+
+def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the coverage of the 68% interval against the injected signal, as `bias` does."""
+    ax = axes(ax)
+    ax.axhline(ONE_SIGMA, color="grey", linestyle="--", label="Nominal")
+    ax.set_ylabel("Coverage")
+    _against_injected(result, fit, ax, lambda row: (row.coverage, row.coverage_error))
+    return ax
+
+
+def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = None) -> Any:
+    """Draw the mean pull for each truth and fit, at one signal (by default the last)."""
+    injected = result.rows[-1].injected if injected is None else injected
+    pulls = {(row.truth, row.fit): row.mean_pull for row in result.rows if row.injected == injected}
+    if not pulls:
+        raise InputError(f"the study injected no signal of {injected:g}")
+    truths, fits = (list(dict.fromkeys(names)) for names in zip(*pulls, strict=True))
+    ax, matrix = axes(ax), np.array([[pulls[truth, fit] for fit in fits] for truth in truths])
+    image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
+    for (i, j), pull in np.ndenumerate(matrix):
+        weight, ink = (
+            "bold" if abs(pull) > ACCEPTABLE_BIAS else None,
+            "white" if abs(pull) > 0.6 else "black",
+        )
+        ax.text(
+            j, i, f"{pull:+.2f}", ha="center", va="center", color=ink, weight=weight, size="small"
+        )
+    ax.set_xticks(range(len(fits)), map(text, fits), rotation=30, ha="right", fontsize="small")
+    ax.set_xticks([], minor=True)
+    name_rows(ax, truths)
+    ax.set_xlabel("Fit")
+    ax.set_ylabel("Truth")
+    ax.figure.colorbar(image, ax=ax, label=f"Mean pull at a signal of {injected:g}", extend="both")
+    return ax
+
+
+def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
+    """Draw each candidate's spurious signal against the mass, over its own allowed size."""
+    ax = axes(ax)
+    ax.axhspan(-1, 1, color="0.9", label="Allowed")
+    for i, row in enumerate(result.rows):
+        label = text(row.name) + " (chosen)" * (row is result.chosen)
+        heights, errors = row.yields / row.allowed, row.template_errors / row.allowed
+        ax.errorbar(
+            result.masses, heights, errors, fmt="o-", markersize=4, color=colour(i), label=label
+        )
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high + 0.4 * (high - low))
+    ax.set_xlabel("Mass")
+    ax.set_ylabel("Spurious signal / allowed")
+    legend(ax)
+    return ax
+
+
+def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
+    """Draw the `most` pulled nuisances of a fit, or of a result that holds one."""
+    fit = getattr(result, "fit", result)
+    if not (pulls := fit.pulls):
+        raise InputError("the fit has no constrained parameter")
+    ax, names = axes(ax), sorted(pulls, key=lambda name: -abs(pulls[name]))[:most]
+    errors = [(fit.errors[name] or 0) / fit.constraints[name][1] for name in names]
+    ax.axvspan(-2, 2, color="0.93")
+    ax.axvspan(-1, 1, color="0.82")
+    ax.errorbar(
+        [pulls[name] for name in names], range(len(names)), xerr=errors, fmt="o", color="black"
+    )
+    name_rows(ax, names)
+    ax.set_xlabel(r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$")
+    return ax

@@ -1,0 +1,142 @@
+"""Results as versioned JSON. The annotations of a result's fields say how to read them."""
+
+import dataclasses
+import importlib
+import json
+import math
+import types
+import typing
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hepgof import shapes
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.errors import InputError
+from hepgof.files import PathLike, read_json, write_file
+from hepgof.methods.result import Result
+from hepgof.models.envelope import Envelope
+from hepgof.models.model import Model
+
+VERSION = 1
+
+RESULTS = {
+    "BiasStudy": "bias_result",
+    "Comparison": "compare",
+    "EnvelopeSelection": "build_envelope",
+    "FitResult": "fit",
+    "GofResult": "gof_result",
+    "HypothesisTest": "limit",
+    "Limit": "limit",
+    "ManyFits": "fit",
+    "ManyRejections": "outliers",
+    "MassScan": "mass_scan",
+    "Rejection": "outliers",
+    "ScanResult": "scan_result",
+    "Selection": "selection",
+    "Significance": "significance",
+    "SpuriousSignal": "spurious",
+}
+"""What a file may hold, with the module in `hepgof.methods` of each."""
+
+_hints: Any = cache(typing.get_type_hints)
+_ARRAYS: dict[Any, Any] = {Floats: np.float64, Ints: np.intp, Bools: np.bool_}
+
+
+def save(result: Result, path: PathLike) -> None:
+    """Write a result as JSON, with its toys, seed, settings and versions.
+
+    The file appears whole or not at all. It holds no code, and nothing from blind bins.
+    """
+    write_file(path, to_json(result).encode())
+
+
+def to_json(result: Result) -> str:
+    """Return what `save` writes."""
+    if type(result).__name__ not in RESULTS:
+        raise InputError(f"only a result can be saved, not a {type(result).__name__}")
+    head = {"format": "hepgof", "version": VERSION, "type": type(result).__name__}
+    return json.dumps({**head, "result": _encode(result)}, allow_nan=False) + "\n"
+
+
+def load(path: PathLike) -> Any:
+    """Read a result that `save` wrote."""
+    saved = read_json(path)
+    if not isinstance(saved, dict) or saved.get("format") != "hepgof":
+        raise InputError(f"{path} is not a result saved by hepgof")
+    if saved.get("version") != VERSION:
+        raise InputError(
+            f"{path} has format version {saved.get('version')!r} and this hepgof reads {VERSION}"
+        )
+    try:
+        module = importlib.import_module(f"hepgof.methods.{RESULTS[saved['type']]}")
+        return _decode(saved["result"], getattr(module, saved["type"]))
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    hints = _hints(kind)
+    return {
+        f.name: hints[f.name] for f in dataclasses.fields(kind) if not f.metadata.get("transient")
+    }
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        flat = value.ravel().tolist()
+        flat = flat if np.isfinite(value).all() else [_encode(each) for each in flat]
+        return flat if value.ndim == 1 else {"shape": value.shape, "values": flat}
+    if isinstance(value, shapes.Shape | Model | Envelope):
+        return _encode_background(value)
+    if dataclasses.is_dataclass(value):
+        names = [*_fields(type(value)), *getattr(value, "derived", ())]
+        return {name: _encode(getattr(value, name)) for name in names}
+    if isinstance(value, dict):
+        return {key: _encode(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encode(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    # JSON has no infinity; Python reads it back from its name.
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _encode_background(value: Any) -> Any:
+    """Describe a built-in shape or an envelope of them. The rest is code, and is left out."""
+    if isinstance(value, Envelope):
+        members = {name: _encode_background(each) for name, each in value.members.items()}
+        return {"members": members, "penalty": value.penalty} if all(members.values()) else None
+    name = type(value).__name__
+    if name in shapes.FAMILIES and type(value) is getattr(shapes, name):
+        return {"family": name, **_encode(dataclasses.asdict(value))}
+    return None
+
+
+def _decode(value: Any, hint: Any) -> Any:
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if hint in _ARRAYS:
+        if isinstance(value, dict):
+            return np.array(value["values"], dtype=_ARRAYS[hint]).reshape(value["shape"])
+        return np.array([*value], dtype=_ARRAYS[hint])
+    if origin in (types.UnionType, typing.Union):
+        return None if value is None else _decode(value, arguments[0])
+    if origin is dict:
+        return {key: _decode(each, arguments[1]) for key, each in value.items()}
+    if origin is list or arguments[-1:] == (...,):
+        return origin(_decode(each, arguments[0]) for each in value)
+    if origin is tuple:
+        return tuple(_decode(*pair) for pair in zip(value, arguments, strict=True))
+    if hint is Any:
+        return value
+    if hint is shapes.Shape:
+        settings = {key: each for key, each in value.items() if key != "family"}
+        return {name: getattr(shapes, name) for name in shapes.FAMILIES}[value["family"]](
+            **settings
+        )
+    if hint is Envelope:
+        members = {name: _decode(each, shapes.Shape) for name, each in value["members"].items()}
+        return Envelope(members, value["penalty"])
+    if dataclasses.is_dataclass(hint):
+        return hint(**{name: _decode(value[name], each) for name, each in _fields(hint).items()})  # type: ignore[operator]
+    return hint(*map(float, value)) if issubclass(hint, tuple) else hint(value)
