@@ -63,3 +63,13 @@ def markdown(row):
     peers = "; ".join(f"{name} {duration(seconds)}" for name, seconds in row.peers.items())
     ratio = "" if row.ratio is None else f"{row.ratio:.{0 if row.ratio >= 10 else 1}f}"
     return f"| {row.case} | {row.unit} | {duration(row.ours)} | {peers} | {ratio} | {row.remark} |"
+
+
+def time_each(job, seconds=2.0, most=400):
+    """Return the mean CPU time of as many calls as fit into `seconds`, after one to warm up."""
+    job()
+    started, calls = time.process_time(), 0
+    while calls < 3 or (calls < most and time.process_time() - started < seconds):
+        job()
+        calls += 1
+    return (time.process_time() - started) / calls

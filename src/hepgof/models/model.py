@@ -105,7 +105,7 @@ class Model:
     def counted(self) -> Bools:
         """Which entries of the data hold counts."""
         counts = [part.likelihood.counts for part in self.parts]
-        return np.logical_and(self.binned, np.repeat(counts, [part.size for part in self.parts]))
+        return np.asarray(self.binned & np.repeat(counts, [part.size for part in self.parts]))
 
     @cached_property
     def binned(self) -> Bools:

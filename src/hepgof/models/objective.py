@@ -141,7 +141,7 @@ class Objective:
             # The fitter needs a positive curvature, so a parameter's own second
             # derivative may cancel only a part of its constraint's.
             curvature += np.maximum(bend, -0.5 * curvature)
-        total, weight, jacobian, columns, local = (
+        total, weight, jacobian, rows, local = (
             plain(each[0]) if len(each) == 1 else np.concatenate(each, axis=1)
             for each in zip(*pieces, strict=True)
         )
@@ -152,7 +152,7 @@ class Objective:
             total,
             weight,
             jacobian,
-            columns,
+            np.asarray(rows, dtype=np.intp),
             np.array(panels, dtype=np.intp),
             local,
             self.local_columns,

@@ -5,7 +5,6 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib import mathtext
-from mpl_toolkits.axes_grid1 import make_axes_locatable
 
 from hepgof.tables import latex_text, printable
 
@@ -42,7 +41,12 @@ def axes(ax: Any) -> Any:
 
 def panel_below(ax: Any, label: str) -> Any:
     """Split a lower panel off `ax`."""
-    lower = make_axes_locatable(ax).append_axes("bottom", size="33%", pad=0.1, sharex=ax)
+    if place := ax.get_subplotspec():
+        grid = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.03)
+        ax.set_subplotspec(grid[0])
+        lower = ax.figure.add_subplot(grid[1], sharex=ax)
+    else:
+        lower = ax.inset_axes((0, -0.36, 1, 0.33), sharex=ax)
     ax.tick_params(labelbottom=False)
     lower.set_ylabel(label, loc="center", fontsize="small")
     lower.axhline(0, color="grey", linewidth=0.8)

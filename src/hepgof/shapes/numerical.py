@@ -126,13 +126,13 @@ class Numerical(Curve):
         wall = 1e3 * (1 + abs(self._residuals(self._predict(guess[None]))).max())
 
         def point(relative: Floats) -> Floats:
-            full: Floats = guess.copy()
+            full = guess.copy()
             full[free] = relative * size
             return full
 
         def residuals(relative: Floats) -> Floats:
             found = self._residuals(self._predict(point(relative)[None]))[0]
-            return np.where(abs(found) < wall, found, wall)
+            return np.asarray(np.where(abs(found) < wall, found, wall))
 
         bounds = self.low[free] / size, self.high[free] / size
         found = optimize.least_squares(residuals, guess[free] / size, bounds=bounds, max_nfev=60)
