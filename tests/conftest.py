@@ -1,8 +1,11 @@
 import json
+import os
 from pathlib import Path
 
 import hypothesis
 import pytest
+
+os.environ["MPLBACKEND"] = "agg"
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
@@ -27,3 +30,12 @@ def reference():
         return json.loads((DATA / name).read_text(encoding="utf-8"))
 
     return load
+
+
+@pytest.fixture
+def pyhf_backend():
+    """Put pyhf's default backend back after a test that sets another."""
+    import pyhf
+
+    yield pyhf
+    pyhf.set_backend("numpy", "scipy", precision="64b")

@@ -7,6 +7,7 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import unknown
 from hepgof.fitting.edges import BARRIERS, find_physical, follow_barrier
+from hepgof.fitting.kinks import across_kinks, smooth_piece
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
 from hepgof.models.model import Model
@@ -15,7 +16,6 @@ AGREEMENT = 1e-3
 """A fit that MIGRAD and a fresh descent cannot improve by this much has also converged."""
 
 MAX_RESTARTS = 8
-KINK_GAP = 1e-12
 
 
 class Precision(NamedTuple):
@@ -122,8 +122,9 @@ def minimise(
 
 def _local_minima(problem: Problem, start: Floats) -> Minima:
     """Descend to the nearest minimum, minding unphysical starts, the edge and kinks."""
-    problem = _between_kinks(problem, start)
     model, data, low, high, tolerance = problem
+    if model.kinks:
+        low, high = smooth_piece(model, start, low, high)
     empty = ((data[:, : model.bins] < BARRIERS[0]) & model.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
     descent = descend(
@@ -154,29 +155,12 @@ def _local_minima(problem: Problem, start: Floats) -> Minima:
     return minima
 
 
-def _between_kinks(problem: Problem, start: Floats) -> Problem:
-    """Bound each parameter to the smooth piece that it starts in."""
-    if not problem.model.kinks:
-        return problem
-    low, high = problem.low.copy(), problem.high.copy()
-    for column, kink in problem.model.kinks:
-        inside = (low[:, column] < kink) & (kink < high[:, column])
-        low[inside & (start[:, column] >= kink), column] = kink + KINK_GAP
-        high[inside & (start[:, column] < kink), column] = kink - KINK_GAP
-    return problem._replace(low=low, high=high)
-
-
 def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
     """Return the rows that may have a lower minimum, each with a start towards it."""
     model = problem.model
     found = [(np.empty(0, dtype=np.intp), values[:0])]
-    across = values.copy()
-    for column, kink in model.kinks:
-        stuck = abs(values[:, column] - kink) < 2 * KINK_GAP
-        across[stuck, column] = 2 * kink - values[stuck, column]
-    if (rows := (across != values).any(axis=1).nonzero()[0]).size:
-        found.append((rows, across[rows]))
-
+    if model.kinks:
+        found += across_kinks(model, values, problem.data)
     for region in model.objective.regions:
         for shaped, rows in region.rates.curves(values):
             if shaped.curve.multimodal:

@@ -106,7 +106,7 @@ def migrad(cost: Deviance, *, strategy: int = 0) -> Any:
     fixed = cost.low == cost.high
     limits = np.where(fixed[:, None], [-np.inf, np.inf], np.column_stack([cost.low, cost.high]))
     minuit.errors, minuit.limits, minuit.fixed = cost.widths, limits.tolist(), fixed.tolist()
-    minuit.strategy, minuit.tol = strategy, 0.01
+    minuit.strategy, minuit.tol, minuit.print_level = strategy, 0.01, 0
     return minuit.migrad(ncall=1000 + 20 * len(names) + strategy * len(names) ** 2, iterate=2)
 
 
@@ -139,6 +139,6 @@ def confirm(cost: Deviance) -> tuple[float, Floats]:
         )
         minuit.errors = cost.widths[moving]
         minuit.limits = np.column_stack([cost.low, cost.high])[moving].tolist()
-        minuit.strategy, minuit.tol = 0, 0.01
+        minuit.strategy, minuit.tol, minuit.print_level = 0, 0.01, 0
         whole(minuit.migrad(ncall=200 + 5 * values.size, iterate=1).values)
     return cost(values), cost.full(values)

@@ -23,7 +23,7 @@ from hepgof.methods.result import provenance
 from hepgof.models.combine import as_model, require_same_data
 from hepgof.models.envelope import Envelope, read_penalty
 from hepgof.models.model import Model
-from hepgof.models.variations import background_channels, unblinded, with_backgrounds
+from hepgof.models.variations import background_channels, channel_alone, unblinded, with_backgrounds
 from hepgof.shapes import Shape
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.runner import Running, check_toys, run_toys
@@ -70,7 +70,7 @@ def bias_study(
     rebuild
         Also repeat the choice of the background inside each toy. This is a function from
         a toy's ``(counts, edges)`` to a shape or an `Envelope`; or a list of families, for
-        `build_envelope` with asymptotic p-values and the model's blind bins.
+        `build_envelope` with asymptotic p-values, and with the model's signal and blind bins.
     model, toys, seed, fixed, **running
         As for `gof`.
     """
@@ -174,12 +174,19 @@ def _procedures(model: Model, rebuild: Procedure | Iterable[Any]) -> dict[str, P
         return {part.name: rebuild for part in parts}
     penalty = model.choices[0].penalty if model.choices else 1.0
 
-    def default(blind: Any) -> Procedure:
-        return lambda toy: (
-            build_envelope(toy, rebuild, blind=blind, penalty=penalty, toys=0).envelope
-        )
+    def default(name: str) -> Procedure:
+        def procedure(toy: tuple[Floats, Floats]) -> Any:
+            alone = channel_alone(model, name, toy[0])
+            return build_envelope(
+                lambda shape: with_backgrounds(alone, {name: shape}),
+                rebuild,
+                penalty=penalty,
+                toys=0,
+            ).envelope
 
-    return {part.name: default(part.blind) for part in parts}
+        return procedure
+
+    return {part.name: default(part.name) for part in parts}
 
 
 def _row(

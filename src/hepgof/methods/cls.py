@@ -44,6 +44,7 @@ class Asymptotic:
         width = math.sqrt(2 / curvature) if 1e-100 < curvature < 1e50 else 1.0
         self.asimov = ProfileCurve(model, column, profile(model, asimov, null), width, data=asimov)
         self.observed = ProfileCurve(model, column, search.record.best, width)
+        self.observed.find_valleys(search.record.best, 9.0)
 
     def statistic(self, curve: ProfileCurve, strengths: Floats) -> Floats:
         """Return q-tilde on the data of `curve`."""
@@ -75,7 +76,9 @@ class Asymptotic:
             cls = max(self(np.array([strength])).cls[0, 0], 1e-300)
             return float(special.ndtri(alpha / 2) - special.ndtri(cls / 2))
 
-        low, high = self.search.best, math.inf
+        # The limit lies beyond the last valley that is not excluded.
+        valleys = self.observed.positions[self.observed.positions > self.search.best]
+        low, high = max([self.search.best, *(x for x in valleys if miss(x) < 0)]), math.inf
         last, last_miss = low, float(special.ndtri(alpha / 2) - special.ndtri(0.25 if low else 0.5))
         here = max(expected[2], low + 0.85 * expected[2])
         for _ in range(MAX_ROUNDS):

@@ -8,10 +8,12 @@ import numpy as np
 from hepgof.arrays import Bools, Floats
 from hepgof.errors import FitError
 from hepgof.fitting.crossings import cross, profile_at
+from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.search import Profile
 from hepgof.models.model import Model
 
 MAX_EXTENSIONS = 30
+ROUGH = Precision(1e-3)
 
 
 class Segment(NamedTuple):
@@ -75,6 +77,24 @@ class ProfileCurve:
             np.append(self.rises, found.total - self.floor)[order],
         )
         return found
+
+    def find_valleys(self, best: Profile, rise: float) -> None:
+        """Add the own minimum of each member that comes within `rise` of `best`.
+
+        Such a valley may lie beyond a ridge at which `reach` would stop.
+        """
+        starts = []
+        for k, totals in enumerate(best.members, len(self.model.specs)):
+            for member in np.flatnonzero(totals[0] < self.floor + rise):
+                starts.append(start := best.values[0].copy())
+                start[k] = member
+        if len(starts) > len(best.members):
+            data = self.data.repeat(len(starts), axis=0)
+            found = minimise(self.model, data, np.array(starts), self.held, ROUGH).values[
+                :, self.column
+            ]
+            if (far := found[abs(found - self.centre) > 2 * self.width]).size:
+                self.evaluate(np.append(far, (far + self.centre) / 2))
 
     def reach(self, rise: float) -> None:
         """Extend the curve until both ends lie above `rise`, or at their bounds."""

@@ -75,6 +75,7 @@ def scan(
     record = fit_observed(model)
     for _ in range(10):
         curve = ProfileCurve(model, column, record.best, rough_error(model, record, column))
+        curve.find_valleys(record.best, RANGE)
         positions = _positions(points, curve, name)
         found = curve.evaluate(positions)
         solved = curve.segments([rise_for(cl) for cl in LEVELS])

@@ -195,8 +195,9 @@ def _histosys_features(alpha: float, code: int) -> tuple[float, float, float, fl
     if code == QUADRATIC:
         if square <= 1:
             return alpha, square, 2 * alpha, 2.0
-        # pyhf's code2 restarts from zero at +-1.
-        return alpha - sign, 2 * (abs(alpha) - 1), 2 * sign, 0.0
+        # pyhf's code2 is straight outside, through 0 at +1 and at 0, and so not continuous.
+        beyond = alpha - 1 if alpha > 0 else alpha
+        return beyond, 2 * abs(beyond), 2 * sign, 0.0
     if code == SMOOTH and square < 1:
         even = square * (15 + square * (3 * square - 10)) / 8
         slope = alpha * (30 + square * (18 * square - 40)) / 8

@@ -54,3 +54,15 @@ def unblinded(model: Model, expected: Floats) -> Model:
         for p in model.parts
     )
     return model.variant(parts=tuple(parts))
+
+
+def channel_alone(model: Model, name: str, counts: Floats) -> Model:
+    """Return one channel as a model of its own, with other counts in its visible bins."""
+    part = model.parts[model.channels.index(name)]
+    needed = {each for sample in part.samples for each in sample.parameters}
+    return Model(
+        [replace(part, observed=np.where(part.blind, 0, counts))],
+        [spec for spec in model.specs if spec.name in needed],
+        poi=model.poi if model.poi in needed else None,
+        choices=[choice for choice in model.choices if choice.name == name],
+    )
