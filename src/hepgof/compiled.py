@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.extending import register_jitable
 
 from hepgof.arrays import Floats
@@ -19,6 +20,11 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+
+
+# Freeing one large array teaches glibc to keep such memory. Otherwise it hands each block's
+# temporaries back to the system, and faulting them in again takes a third of a fit's time.
+np.empty(4_000_000)
 
 
 def kernel(function: Function) -> Function:
@@ -44,3 +50,26 @@ def dot(a: Floats, b: Floats) -> float:
     for i in range(a.size):
         total += a[i] * b[i]
     return total
+
+
+@routine
+def add_up(values: Floats) -> float:
+    """Return the sum."""
+    total = 0.0
+    for i in range(values.size):
+        total += values[i]
+    return total
+
+
+@routine
+def logarithm(x: float) -> float:
+    """Return ``ln x`` for ``0 < x < inf``, in arithmetic that vectorises as ``math.log`` does not."""
+    # x is a power of 2 times a mantissa between 1/sqrt(2) and sqrt(2).
+    bits = np.float64(x).view(np.int64)
+    power = (bits - 0x3FE6A09E667F3BCD) >> 52
+    mantissa = np.int64(bits - (power << 52)).view(np.float64)
+    s = (mantissa - 1) / (mantissa + 1)
+    z = s * s
+    series = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z / 19)))
+    series = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * series))))
+    return 2 * s * series + power * 0.6931471805599453  # type: ignore[no-any-return]

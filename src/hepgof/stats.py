@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from hepgof.arrays import Floats, require_counts
-from hepgof.compiled import kernel, routine
+from hepgof.compiled import add_up, kernel, logarithm, routine
 from hepgof.errors import InputError
 
 __all__ = [
@@ -173,15 +173,13 @@ def _reduce(
 @routine
 def poisson_deviance(n: float, nu: float) -> float:
     """Return the deviance of one count; infinite for a negative rate."""
-    if nu < 0 or (nu == 0 and n > 0):
-        return math.inf
-    if n == 0:
-        return 2 * nu
-    v = (n - nu) / (n + nu)
-    if abs(v) < 0.01:
-        # The series of the logarithm in v, which does not cancel at large counts.
-        return 2 * v * (n - nu + 2 * n * v * v * (1 / 3 + v * v * (1 / 5 + v * v / 7)))
-    return 2 * (nu - n + n * math.log(n / nu))
+    rate = max(nu, 1e-290)
+    inverse = 1 / rate
+    ratio, excess = n * inverse, (n - nu) * inverse
+    # Near a ratio of 1 the logarithm would cancel against the excess; its series does not.
+    series = excess * excess * (1 / 2 - excess * (1 / 6 - excess * (1 / 12 - excess / 20)))
+    relative = series if abs(excess) < 1e-3 else ratio * logarithm(max(ratio, 1e-290)) - excess
+    return math.inf if (nu < 0) | ((nu == 0) & (n > 0)) else 2 * rate * relative
 
 
 @kernel
@@ -194,19 +192,11 @@ def deviances(n: Floats, nu: Floats, result: Floats) -> None:
         result[row] = total
 
 
-@routine
-def _total(values: Floats) -> float:
-    total = 0.0
-    for i in range(values.size):
-        total += values[i]
-    return total
-
-
 @kernel
 def ks_distances(n: Floats, nu: Floats, result: Floats) -> None:
     """Fill `result` with the Kolmogorov-Smirnov distance of each row."""
     for row in range(len(n)):
-        events, rate = _total(n[row]), _total(nu[row])
+        events, rate = add_up(n[row]), add_up(nu[row])
         gap = largest = 0.0
         if events > 0 and rate > 0:
             per_event, per_rate = 1 / events, 1 / rate
@@ -220,7 +210,7 @@ def ks_distances(n: Floats, nu: Floats, result: Floats) -> None:
 def ad_distances(n: Floats, nu: Floats, result: Floats) -> None:
     """Fill `result` with the Anderson-Darling statistic of each row."""
     for row in range(len(n)):
-        events, rate = _total(n[row]), _total(nu[row])
+        events, rate = add_up(n[row]), add_up(nu[row])
         total, last = 0.0, n.shape[1]
         if events > 0 and rate > 0:
             per_event, per_rate = 1 / events, 1 / rate

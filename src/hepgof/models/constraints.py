@@ -7,6 +7,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.compiled import kernel, plain
+from hepgof.models.counts import draw_counts
 from hepgof.parameters import Parameter
 from hepgof.stats import poisson_deviance
 
@@ -46,7 +47,7 @@ class Constraints:
         data = self.expected(values)
         normal = ~self.poisson
         data[:, normal] += self.size[normal] * rng.standard_normal((len(data), normal.sum()))
-        data[:, self.poisson] = rng.poisson(np.maximum(data[:, self.poisson], 0))
+        data[:, self.poisson] = draw_counts(rng, data[:, self.poisson])
         return data
 
     def add(

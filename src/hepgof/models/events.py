@@ -191,6 +191,7 @@ class _WithPlaces(Component):
     def __init__(self, inner: Component, places: int, vacant: float) -> None:
         self.inner, self.places, self.vacant = inner, places, vacant
         self.exponential = inner.exponential
+        self.bins, self.width = inner.bins + places, inner.width
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         found = self.inner(values, x)

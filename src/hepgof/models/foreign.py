@@ -23,6 +23,7 @@ class Foreign(Component):
         sample = next(iter(channels.values()))[0]
         self.pdf = sample.pdf
         self.columns = np.array([index[name] for name in sample.parameters], dtype=np.intp)
+        self.width = self.columns.size
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Ask pyhf for the rates at each row, and a small step to either side of it."""

@@ -103,6 +103,9 @@ class Templates(Component):
         self.local_bins = np.array(list(places.values()), dtype=np.intp)
         settings = samples[0].settings
         self.tables = _tabulate(channels, index, row, list(places), settings)
+        sizes, nuisances = self.tables.channels[:, 1], self.tables.channels[:, 3]
+        self.width, self.curved = len(row), bool(nuisances.any())
+        self.scratch = (6, 2 * int(nuisances.max())), (2, int((sizes * nuisances).max()))
         self.floor = None
         if settings.clip_bin is not None:
             self.floor = np.full(bins, -np.inf)
@@ -111,22 +114,19 @@ class Templates(Component):
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the samples at each row of `values`."""
-        size, rows, tables = len(values), len(self.columns), self.tables
-        total = np.zeros((size, self.bins))
-        first = np.zeros((size, rows, self.bins))
-        second = np.zeros(first.shape)
-        local = np.zeros((size, len(self.local_columns)))
-        widest = tables.channels[:, 3].max()
-        largest = (tables.channels[:, 1] * tables.channels[:, 3]).max()
-        scratch = np.empty((6, 2 * widest)), np.empty((2, largest))
-        _evaluate(tables, plain(values), *scratch, total, first, second, local)
+        total = np.zeros((len(values), self.bins))
+        first = np.zeros((len(values), self.width, self.bins))
+        second = np.zeros(first.shape) if self.curved else first[:, :0].copy()
+        local = np.zeros((len(values), self.local_columns.size))
+        scratch = np.empty(self.scratch[0]), np.empty(self.scratch[1])
+        _evaluate(self.tables, plain(values), *scratch, total, first, second, local)
         if self.floor is not None:
             above = total >= self.floor
             total = np.maximum(total, self.floor)
             first *= above[:, None]
             second *= above[:, None]
             local *= above[:, self.local_bins]
-        return Rates(total, self.columns, first, second if widest else None, local)
+        return Rates(total, self.columns, first, second if self.curved else None, local)
 
 
 def _tabulate(

@@ -1,6 +1,5 @@
 """How counts scatter about their expectation: each bin's deviance, and its toys."""
 
-import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -11,6 +10,7 @@ from hepgof import stats
 from hepgof.arrays import Bools, Floats
 from hepgof.compiled import kernel, plain
 from hepgof.errors import InputError
+from hepgof.models.counts import draw_counts
 from hepgof.models.rates import Component, Rates
 from hepgof.stats import poisson_deviance
 
@@ -135,8 +135,8 @@ class Poisson(Likelihood):
     def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
         """Draw counts, and weight them as the data are."""
         if self.scale is None:
-            return rng.poisson(np.maximum(expected, 0)).astype(np.float64)
-        return rng.poisson(np.maximum(expected, 0) * self.scale) / self.scale
+            return draw_counts(rng, expected)
+        return draw_counts(rng, expected * self.scale) / self.scale
 
     def statistic(self, test: str, data: Floats, expected: Floats, used: Bools) -> Floats:
         """Apply `hepgof.stats` to the counts, or to the effective counts if weighted."""
@@ -225,19 +225,19 @@ def _poisson_terms(
     weight: Floats,
 ) -> None:
     for row in range(len(data)):
-        total = 0.0
-        for b in range(data.shape[1]):
-            n, nu = data[row, b], expected[row, b]
-            if math.isnan(n):
-                slope[row, b] = weight[row, b] = 0.0
-                continue
-            total += scale[b] * poisson_deviance(n, nu)
+        total, counts, rates = 0.0, data[row], expected[row]
+        slopes, weights = slope[row], weight[row]
+        for b in range(counts.size):
+            used = counts[b] >= 0
+            n, nu, factor = counts[b] if used else 1.0, rates[b] if used else 1.0, scale[b] * used
+            total += factor * poisson_deviance(n, nu)
             # The weight stays finite where a steep tail underflows.
-            inverse = 1 / nu if nu > 1e-150 else (1.0 if nu < 0 else 0.0)
-            slope[row, b] = 2 * scale[b] * (1 - n * inverse)
+            inverse = 1 / max(nu, 1e-290)
+            inverse = inverse if nu > 1e-150 else (1.0 if nu < 0 else 0.0)
+            slopes[b] = 2 * factor * (1 - n * inverse)
             # The exact curvature is 2 n / nu^2 in a linear parameter and 2 / nu in an
             # exponential one. Each keeps a trace of the other: an empty bin must still
             # bound the step, and a fraction of a count must still act as a barrier.
             events = nu + (n if n < 0.1 else 0.0) if exponential else n + 0.003 * nu
-            weight[row, b] = 2 * scale[b] * abs(events) * inverse * inverse
+            weights[b] = 2 * factor * abs(events) * inverse * inverse
         deviance[row] = total

@@ -127,8 +127,9 @@ class Objective:
                 terms, rates = region.likelihood.expand(data[:, region.where], component, values)
                 deviance += terms.deviance
                 first = plain(rates.first)
-                columns = np.empty(first.shape[:2], dtype=np.intp)
-                columns[:] = rates.columns
+                columns = rates.columns
+                if columns.ndim == 1:
+                    columns = columns[None].repeat(size, axis=0)
                 _chain(first, columns, terms.slope, gradient)
                 if rates.second is not None:
                     _chain(rates.second, columns, terms.slope, bend)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
+from hepgof.compiled import kernel, plain, routine
 from hepgof.shapes.base import Curve
 
 NONE = np.empty(0, dtype=np.intp)
@@ -37,87 +38,168 @@ class Rates(NamedTuple):
     local: Floats
 
 
+class Place(NamedTuple):
+    """Where a component's share goes in `rates`: its rows, first column and first local."""
+
+    rates: Rates
+    rows: Ints
+    column: int = 0
+    local: int = 0
+
+
 class Component(ABC):
     """A part of the expected counts, as a function of all the model's parameters.
 
     Attributes
     ----------
+    bins, width
+        The shape of `Rates.first` for one row.
     local_columns, local_bins
         The parameter and the bin of each column of `Rates.local`.
     exponential
         Whether the rates grow exponentially with the parameters, not linearly.
+    curved
+        Whether it gives second derivatives.
     """
 
+    bins: int
+    width: int
     local_columns: Ints = NONE
     local_bins: Ints = NONE
     exponential: bool = False
+    curved: bool = False
 
     @abstractmethod
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate at each row of `values`: in the bins or, if it is made of shapes, at `x`."""
+
+    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
+        """Evaluate, and add the result to that of a larger component."""
+        found, whole = self(values, x), place.rates
+        own = place.rows, slice(place.column, place.column + self.width)
+        whole.total[place.rows] += found.total
+        whole.columns[own], whole.first[own] = found.columns, found.first
+        if whole.second is not None and found.second is not None:
+            whole.second[own] = found.second
+        whole.local[place.rows, place.local : place.local + found.local.shape[1]] = found.local
 
     def curves(self, values: Floats) -> Iterator[tuple["Shaped", Ints]]:
         """Yield each shape in use, with the rows of `values` that use it."""
         yield from ()
 
 
-class Shaped(Component):
-    """A shape, times the modifiers of its sample if there are any."""
-
-    def __init__(self, curve: Curve, columns: Ints, factor: Component | None) -> None:
-        self.curve, self.columns, self.factor = curve, columns, factor
-        self.exponential = curve.exponential
-        if factor:
-            self.local_columns, self.local_bins = factor.local_columns, factor.local_bins
+class Assembled(Component):
+    """A component whose pieces write straight into one result."""
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+        """Allocate the result, and `add` to it."""
+        shape = len(values), self.width, self.bins if x is None else x.shape[1]
+        rates = Rates(
+            np.zeros(shape[::2]),
+            np.empty(shape[:2], dtype=np.intp),
+            np.empty(shape),
+            np.zeros(shape) if self.curved else None,
+            np.zeros((len(values), self.local_bins.size)),
+        )
+        self.add(Place(rates, np.arange(len(values))), values, x)
+        return rates
+
+
+class Shaped(Assembled):
+    """A shape, times the modifiers of its sample if there are any."""
+
+    def __init__(self, curve: Curve, columns: Ints, bins: int, factor: Component | None) -> None:
+        self.curve, self.columns, self.bins, self.factor = curve, columns, bins, factor
+        self.exponential, self.width = curve.exponential, columns.size
+        if factor:
+            self.local_columns, self.local_bins = factor.local_columns, factor.local_bins
+            self.width += factor.width
+
+    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Evaluate the product and apply the product rule."""
-        own = values[:, self.columns]
-        total, first, second = self.curve(own) if x is None else self.curve.at(own, x)
-        if self.factor is None:
-            return Rates(total, self.columns, first, second, np.empty((len(values), 0)))
-        factor = self.factor(values)
-        columns, derivatives = factor.columns, factor.first * total[:, None]
-        if self.columns.size:
-            columns = np.concatenate([columns, self.columns])
-            derivatives = np.concatenate([derivatives, factor.total[:, None] * first], axis=1)
-        local = factor.local * total[:, self.local_bins]
-        return Rates(factor.total * total, columns, derivatives, None, local)
+        own, whole = values.take(self.columns, axis=1), place.rates
+        total, first = map(plain, self.curve(own) if x is None else self.curve.at(own, x))
+        factor = self.factor(values) if self.factor else _ONE
+        into = place.rows, place.column, whole.total, whole.columns, whole.first
+        _multiply(total, self.columns, first, factor.total, factor.columns, factor.first, *into)
+        if factor.local.size:
+            slots = slice(place.local, place.local + self.local_bins.size)
+            whole.local[place.rows, slots] = factor.local * total[:, self.local_bins]
 
     def curves(self, values: Floats) -> Iterator[tuple["Shaped", Ints]]:
         """Yield this shape, which every row uses."""
         yield self, np.arange(len(values))
 
 
-class Composite(Component):
+_ONE = Rates(np.ones((1, 1)), NONE, np.empty((1, 0, 1)), None, np.empty((1, 0)))
+
+
+@kernel
+def _multiply(
+    shape: Floats,
+    shape_columns: Ints,
+    shape_first: Floats,
+    factor: Floats,
+    factor_columns: Ints,
+    factor_first: Floats,
+    rows: Ints,
+    start: int,
+    total: Floats,
+    columns: Ints,
+    first: Floats,
+) -> None:
+    """Add ``shape * factor`` to `rows`. An input with a single row serves them all."""
+    middle = start + factor_columns.size
+    for i in range(rows.size):
+        row, counts, scale = rows[i], shape[i % len(shape)], factor[i % len(factor)]
+        into = total[row]
+        for b in range(into.size if scale.size == 1 else 0):
+            into[b] += counts[b] * scale[0]
+        for b in range(into.size if scale.size > 1 else 0):
+            into[b] += counts[b] * scale[b]
+        for c in range(factor_columns.size):
+            columns[row, start + c] = factor_columns[c]
+            _product(counts, factor_first[i, c], first[row, start + c])
+        for c in range(shape_columns.size):
+            columns[row, middle + c] = shape_columns[c]
+            _product(shape_first[i % len(shape_first), c], scale, first[row, middle + c])
+
+
+@routine
+def _product(values: Floats, factors: Floats, result: Floats) -> None:
+    if factors.size == 1:
+        factor = factors[0]
+        for b in range(result.size):
+            result[b] = values[b] * factor
+    else:
+        for b in range(result.size):
+            result[b] = values[b] * factors[b]
+
+
+class Composite(Assembled):
     """A component made of others."""
 
     def __init__(self, parts: Sequence[Component]) -> None:
-        self.parts = parts
+        self.parts, self.bins = parts, parts[0].bins
         self.local_columns = np.concatenate([part.local_columns for part in parts])
         self.local_bins = np.concatenate([part.local_bins for part in parts])
+        self.local_starts = np.cumsum([0] + [part.local_bins.size for part in parts]).tolist()
         self.exponential = any(part.exponential for part in parts)
+        self.curved = any(part.curved for part in parts)
 
 
 class Sum(Composite):
     """Components that are all present."""
 
-    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+    def __init__(self, parts: Sequence[Component]) -> None:
+        super().__init__(parts)
+        *self.starts, self.width = np.cumsum([0] + [part.width for part in parts]).tolist()
+
+    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Add the counts and stack the derivatives."""
-        parts = [part(values, x) for part in self.parts]
-        total = sum((part.total for part in parts[1:]), parts[0].total)
-        first = np.concatenate([part.first for part in parts], axis=1)
-        columns = np.empty(first.shape[:2], dtype=np.intp)
-        curved = any(part.second is not None for part in parts)
-        second = np.zeros(first.shape) if curved else None
-        start = 0
-        for part in parts:
-            own = slice(start, start := start + part.first.shape[1])
-            columns[:, own] = part.columns
-            if second is not None and part.second is not None:
-                second[:, own] = part.second
-        local = np.concatenate([part.local for part in parts], axis=1)
-        return Rates(total, columns, first, second, local)
+        rates, rows, column, local = place
+        for part, start, slot in zip(self.parts, self.starts, self.local_starts, strict=False):
+            part.add(Place(rates, rows, column + start, local + slot), values, x)
 
     def curves(self, values: Floats) -> Iterator[tuple[Shaped, Ints]]:
         """Yield the shapes of every part."""
@@ -130,35 +212,23 @@ class Switch(Composite):
 
     def __init__(self, parts: Sequence[Component], column: int) -> None:
         super().__init__(parts)
-        self.column = column
-        self.local_starts = np.cumsum([0] + [len(part.local_bins) for part in parts])
+        self.column, self.width = column, max(part.width for part in parts)
 
     def _picked(self, values: Floats) -> list[tuple[int, Ints]]:
         picks = values[:, self.column]
         rows = [(i, (picks == i).nonzero()[0]) for i in range(len(self.parts))]
         return [(i, these) for i, these in rows if these.size]
 
-    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Evaluate each alternative on its rows, padding the derivatives with zeros."""
-        parts = [
-            (i, rows, self.parts[i](values[rows], None if x is None else x[rows]))
-            for i, rows in self._picked(values)
-        ]
-        size, bins = len(values), parts[0][2].total.shape[1]
-        width = max(part.first.shape[1] for _, _, part in parts)
-        total, first = np.empty((size, bins)), np.zeros((size, width, bins))
-        columns = np.full((size, width), self.column)
-        curved = any(part.second is not None for _, _, part in parts)
-        second = np.zeros(first.shape) if curved else None
-        local = np.zeros((size, len(self.local_bins)))
-        for i, rows, part in parts:
-            own = rows, slice(part.first.shape[1])
-            total[rows], columns[own], first[own] = part.total, part.columns, part.first
-            if second is not None and part.second is not None:
-                second[own] = part.second
-            if part.local.size:
-                local[rows, self.local_starts[i] : self.local_starts[i + 1]] = part.local
-        return Rates(total, columns, first, second, local)
+        rates, _, column, local = place
+        for i, these in self._picked(values):
+            part, rows = self.parts[i], place.rows[these]
+            own = Place(rates, rows, column, local + self.local_starts[i])
+            part.add(own, values.take(these, axis=0), None if x is None else x[these])
+            if part.width < self.width:
+                rest = rows, slice(column + part.width, column + self.width)
+                rates.columns[rest], rates.first[rest] = self.column, 0
 
     def curves(self, values: Floats) -> Iterator[tuple[Shaped, Ints]]:
         """Yield the shapes of the alternatives that are picked."""

@@ -70,7 +70,7 @@ def build_rates(
     for channel in channels:
         for sample in channel.samples:
             if isinstance(sample, Sample) and sample.curve:
-                parts[sample.member].append(_shaped(sample, index, local))
+                parts[sample.member].append(_shaped(sample, channel.cells, index, local))
             else:
                 kind = sample.settings if isinstance(sample, Sample) else id(sample.pdf)
                 alike[sample.member, kind].setdefault(first, []).append(sample)
@@ -93,14 +93,13 @@ def _sum(parts: Sequence[Component]) -> Component:
     return parts[0] if len(parts) == 1 else Sum(parts)
 
 
-def _shaped(sample: Sample, index: Mapping[str, int], local: Collection[str]) -> Shaped:
+def _shaped(sample: Sample, bins: int, index: Mapping[str, int], local: Collection[str]) -> Shaped:
     assert sample.curve
     columns = np.array([index[name] for name in sample.curve_parameters], dtype=np.intp)
-    if not sample.modifiers:
-        return Shaped(sample.curve, columns, None)
-    return Shaped(
-        sample.curve, columns, Templates({0: [sample]}, sample.nominal.size, index, local)
+    factor = (
+        Templates({0: [sample]}, sample.nominal.size, index, local) if sample.modifiers else None
     )
+    return Shaped(sample.curve, columns, bins, factor)
 
 
 def _local_parameters(channels: Sequence[Channel]) -> set[str]:

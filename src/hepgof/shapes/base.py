@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
+from hepgof.compiled import add_up, kernel, plain
 from hepgof.errors import InputError
 from hepgof.parameters import Parameter
 
@@ -78,11 +79,13 @@ def _gauss_legendre(order: int) -> tuple[Floats, Floats]:
 
 
 class Values(NamedTuple):
-    """Expected counts ``(batch, bins)``, and derivatives ``(batch, parameters, bins)``."""
+    """Expected counts ``(batch, bins)``, and derivatives ``(batch, parameters, bins)``.
+
+    What is the same for the whole batch may have a single row.
+    """
 
     total: Floats
     first: Floats
-    second: Floats | None = None
 
 
 YIELD = Parameter("norm", 1.0, 0.0)
@@ -97,12 +100,25 @@ def normalised(
     `integrals` holds the function and then its derivatives, along its middle axis.
     It is overwritten. If it holds densities, `whole` holds the integrals over the bins.
     """
-    sums = (integrals if whole is None else whole).sum(axis=2, keepdims=True)
-    function, derivatives = integrals[:, :1], integrals[:, 1:]
-    derivatives -= function * (sums[:, 1:] / sums[:, :1])
-    derivatives *= unit * events[:, None, None] / sums[:, :1]
-    function *= unit / sums[:, :1]
-    return Values(events[:, None] * function[:, 0], integrals)
+    total, integrals = np.empty(integrals.shape[::2]), plain(integrals)
+    _normalise(integrals, integrals if whole is None else plain(whole), plain(events), unit, total)
+    return Values(total, integrals)
+
+
+@kernel
+def _normalise(
+    integrals: Floats, whole: Floats, events: Floats, unit: float, total: Floats
+) -> None:
+    for row in range(len(total)):
+        function, inverse = integrals[row, 0], 1 / add_up(whole[row, 0])
+        for k in range(1, integrals.shape[1]):
+            derivative, mean = integrals[row, k], add_up(whole[row, k]) * inverse
+            scale = unit * inverse * events[row]
+            for b in range(function.size):
+                derivative[b] = (derivative[b] - mean * function[b]) * scale
+        for b in range(function.size):
+            function[b] *= unit * inverse
+            total[row, b] = function[b] * events[row]
 
 
 class Curve(ABC):
@@ -161,6 +177,5 @@ class Fixed(Curve):
         return self.source.at(values, x) if self.source else super().at(values, x)
 
     def __call__(self, values: Floats) -> Values:
-        """Repeat the counts for each row."""
-        size, bins = len(values), self.counts.size
-        return Values(np.broadcast_to(self.counts, (size, bins)), np.empty((size, 0, bins)))
+        """Return the counts."""
+        return Values(self.counts[None], np.empty((1, 0, self.counts.size)))

@@ -147,9 +147,7 @@ class Linear(Curve):
 
     def __call__(self, values: Floats) -> Values:
         """Add up the basis."""
-        return Values(
-            values @ self.basis, np.broadcast_to(self.basis, (len(values), *self.basis.shape))
-        )
+        return Values(values @ self.basis, self.basis[None])
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Add up the functions."""

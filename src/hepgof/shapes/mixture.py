@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats, Ints, whole_number
+from hepgof.compiled import kernel, plain
 from hepgof.parameters import Parameter
-from hepgof.shapes.base import Curve, Grid, Shape, Values, normalised
+from hepgof.shapes.base import Curve, Grid, Shape, Values
 
 MAX_TERMS = 8
 CANDIDATES = 49
@@ -95,9 +96,9 @@ class Mixture(Curve):
             variable(middles),
         )
         self.events, self.multimodal = grid.events, terms > 1
-        self.nodes = centres if grid.centres else edges
-        self.factor = widths * stretch if grid.centres else grid.factor
-        self.integrate = not grid.centres
+        nodes = centres if grid.centres else edges
+        self.exponents = np.array([nodes, -np.ones(nodes.size)])
+        self.factor = widths * stretch if grid.centres else grid.factor * np.ones(widths.size)
         # At these slopes a term is all in the first bin, or in the last.
         low, high = -14 / edges[1], 14 / (1 - edges[-2])
         slope = self._best_slope(grid, low, high)
@@ -119,11 +120,16 @@ class Mixture(Curve):
 
     def __call__(self, values: Floats) -> Values:
         """Integrate each term in closed form."""
-        size, pairs = len(values), values.reshape(-1, 2)
-        total, first, _ = self._terms(pairs[:, 1], pairs[:, 0])
-        if self.multimodal:
-            total = total.reshape(size, -1, total.shape[1]).sum(axis=1)
-        return Values(total, first.reshape(size, -1, total.shape[1]))
+        slopes = values[:, 1::2].ravel()
+        slopes = np.where(abs(slopes) < FLAT, FLAT, slopes)
+        # Measured from the end at which a term is largest, nothing overflows.
+        heights = np.column_stack([slopes, np.maximum(slopes, 0)]) @ self.exponents
+        np.exp(heights, out=heights)
+        found = Values(
+            np.zeros((len(values), self.factor.size)), np.empty((*values.shape, self.factor.size))
+        )
+        _add_terms(plain(values), heights, self.exponents[0], self.factor, self.events, *found)
+        return found
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate each term over its integral from 0 to 1."""
@@ -141,27 +147,9 @@ class Mixture(Curve):
         np.multiply(terms, u[:, None] - mean, out=first[:, 1::2])
         return Values(terms.sum(axis=1), first)
 
-    def _terms(self, slopes: Floats, yields: Floats | None = None) -> Values:
-        """Return one term for each slope, by default with a yield of 1."""
-        safe = np.where(abs(slopes) < FLAT, FLAT, slopes)[:, None]
-        # Measured from the end at which the term is largest, nothing overflows.
-        distance = self.nodes - (safe > 0) if (safe > 0).any() else self.nodes
-        function = np.exp(safe * distance)
-        derivative = function * distance
-        integrals = np.empty((len(slopes), 2, self.nodes.size - self.integrate))
-        if self.integrate:
-            np.subtract(function[:, 1:], function[:, :-1], out=integrals[:, 0])
-            np.subtract(derivative[:, 1:], derivative[:, :-1], out=integrals[:, 1])
-        else:
-            integrals[:, 0], integrals[:, 1] = function, derivative
-        if isinstance(self.factor, np.ndarray):
-            integrals *= self.factor
-        found = normalised(
-            integrals, np.ones(len(slopes)) if yields is None else yields, self.events
-        )
-        if (flat := safe[:, 0] != slopes).any():
-            found.total[flat] += (slopes[flat, None] - FLAT) * found.first[flat, 1]
-        return found
+    def _terms(self, slopes: Floats) -> Values:
+        """Return a term with a yield of 1 for each slope."""
+        return self(np.column_stack([np.ones(slopes.size), slopes]))
 
     def _best_slope(self, grid: Grid, low: float, high: float) -> float:
         """Find the best slope of a single term, roughly, on grids that close in on it."""
@@ -253,3 +241,43 @@ class Mixture(Curve):
         )
         starts[:, :, own], starts[:, :, own + 1] = added, self.candidates
         return gain, starts
+
+
+@kernel
+def _add_terms(
+    values: Floats,
+    heights: Floats,
+    nodes: Floats,
+    factor: Floats,
+    events: float,
+    total: Floats,
+    first: Floats,
+) -> None:
+    """Turn each term's `heights` at the edges, or at the centres, into counts and derivatives."""
+    shift = nodes.size - factor.size
+    upper_nodes, lower = nodes[shift:], float(shift)
+    for row in range(len(values)):
+        for k in range(0, values.shape[1], 2):
+            height = heights[(row * values.shape[1] + k) // 2]
+            upper, share, moment, counts = (
+                height[shift:],
+                first[row, k],
+                first[row, k + 1],
+                total[row],
+            )
+            area = mean = 0.0
+            for b in range(factor.size):
+                share[b] = (upper[b] - lower * height[b]) * factor[b]
+                moment[b] = (upper[b] * upper_nodes[b] - lower * height[b] * nodes[b]) * factor[b]
+                area, mean = area + share[b], mean + moment[b]
+            size, slope = values[row, k], values[row, k + 1]
+            scale, mean, rest = (
+                events / area,
+                mean / area,
+                slope - FLAT if abs(slope) < FLAT else 0.0,
+            )
+            for b in range(factor.size):
+                change = (moment[b] - mean * share[b]) * scale
+                share[b] = share[b] * scale + rest * change
+                moment[b] = size * change
+                counts[b] += size * share[b]

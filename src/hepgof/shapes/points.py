@@ -67,7 +67,7 @@ class Sampled(Curve):
     def __call__(self, values: Floats) -> Values:
         """Evaluate the shape at the points."""
         x = np.broadcast_to(self.points.x, (len(values), self.points.x.size))
-        total, first, _ = self.curve.at(values, x)
+        total, first = self.curve.at(values, x)
         return Values(self.unit * total, self.unit * first)
 
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
