@@ -72,4 +72,4 @@ def logarithm(x: float) -> float:
     z = s * s
     series = 1 / 11 + z * (1 / 13 + z * (1 / 15 + z * (1 / 17 + z / 19)))
     series = 1 + z * (1 / 3 + z * (1 / 5 + z * (1 / 7 + z * (1 / 9 + z * series))))
-    return 2 * s * series + power * 0.6931471805599453  # type: ignore[no-any-return]
+    return 2 * s * series + power * 0.6931471805599453

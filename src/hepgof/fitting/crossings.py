@@ -5,12 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
+from hepgof.fitting.minimise import STANDARD, Precision
 from hepgof.fitting.search import Profile, profile
 from hepgof.models.model import Model
 
 MAX_STEPS = 60
-ACCURACY = 1e-4
-"""In the square root of the rise, so in standard deviations."""
 
 
 class Crossings(NamedTuple):
@@ -28,12 +27,14 @@ def profile_at(
     column: int,
     positions: Floats,
     held: Bools | None = None,
+    precision: Precision = STANDARD,
+    rivals: Bools | None = None,
 ) -> Profile:
     """Profile with one parameter held at `positions`. The other arguments are `profile`'s."""
     points = np.broadcast_to(start, (len(positions), start.shape[1])).copy()
     points[:, column] = positions
     still = np.arange(start.shape[1]) == column
-    return profile(model, data, points, still if held is None else still | held)
+    return profile(model, data, points, still if held is None else still | held, precision, rivals)
 
 
 def cross(
@@ -47,6 +48,9 @@ def cross(
     *,
     beyond: Floats | None = None,
     held: Bools | None = None,
+    precision: Precision = STANDARD,
+    rivals: Bools | None = None,
+    drift: Floats | None = None,
 ) -> Crossings:
     """Find where the profile in `column` lies `rise` above `floor`, for a batch of rows.
 
@@ -63,6 +67,11 @@ def cross(
         The first position to try. The search stays on that side of `inside`.
     beyond
         A position past the crossing, if one is known.
+    precision, held, rivals
+        As for `profile`. A crossing is accurate to about ten times the tolerance, and to
+        no better than 1e-4, in standard deviations.
+    drift
+        How the other parameters follow this one, if that is known.
     """
     points, size = inside[0].copy(), len(guess)
     floor, target = np.broadcast_to(floor, size), np.broadcast_to(np.sqrt(rise), size)
@@ -72,11 +81,22 @@ def cross(
     result = Crossings(
         np.clip(guess, low, high), np.zeros(size, dtype=bool), np.zeros(size, dtype=bool)
     )
-    rows = np.arange(size)
+    rows, accuracy = np.arange(size), max(10 * precision.tolerance, 1e-4)
     for step in range(MAX_STEPS):
         here = result.position[rows]
+        starts = points[rows]
+        if drift is not None:
+            starts += drift[rows] * (here - starts[:, column])[:, None]
+        own = data if len(data) == 1 else data[rows]
         fitted = profile_at(
-            model, data if len(data) == 1 else data[rows], points[rows], column, here, held
+            model,
+            own,
+            starts,
+            column,
+            here,
+            held,
+            precision,
+            None if rivals is None else rivals[rows],
         )
         miss = np.sqrt(np.maximum(fitted.total - floor[rows], 0)) - target[rows]
         finite = np.isfinite(miss)
@@ -97,7 +117,7 @@ def cross(
             np.isnan(far[rows]), further, np.where(bracketed, secant, (near[rows] + far[rows]) / 2)
         )
         # The secant step from a miss this small is itself accurate to the square of it.
-        close = (abs(miss) < ACCURACY) | ((abs(miss) < 30 * ACCURACY) & (following == secant))
+        close = (abs(miss) < accuracy) | ((abs(miss) < 30 * accuracy) & (following == secant))
         narrow = abs(far[rows] - near[rows]) <= 1e-7 * abs(near[rows] - origin[rows])
         stopped = (miss < 0) & (np.clip(following, low, high) == here) & ~close
         done = close | narrow | stopped

@@ -13,8 +13,8 @@ def spread(model: Model, points: Floats, data: Floats) -> Floats:
     """
     local, free = model.objective(points, data), model.support.free
     root = np.linalg.cholesky(local.hessian(free) / 2)
-    jacobian = local.dense(free)[:, :, np.argsort(model.objective.order)]
-    return np.asarray(np.linalg.inv(root) @ jacobian)
+    found = np.linalg.inv(root) @ local.dense(free)
+    return np.asarray(found.take(np.argsort(model.objective.order), axis=2))
 
 
 def removal_gains(model: Model, points: Floats, data: Floats) -> Floats:

@@ -29,22 +29,29 @@ class Members(NamedTuple):
 
 
 def fit_members(
-    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+    model: Model,
+    data: Floats,
+    start: Floats,
+    held: Bools | None,
+    precision: Precision,
+    rivals: Bools | None = None,
 ) -> Members:
-    """Fit each member of a model's only envelope to each dataset."""
+    """Fit each member of a model's only envelope to each dataset, or only the `rivals`."""
     (choice,) = model.choices
-    size, allowed = len(data), choice.allowed
     points = np.repeat(start[:, None], len(choice.members), axis=1)
     points[:, :, -1] = np.arange(len(choice.members))
-    shape, these = points.shape[:2], np.s_[:, allowed.start : allowed.stop]
+    shape = points.shape[:2]
     members = Members(points, np.full(shape, np.inf), np.zeros(shape), np.ones(shape, dtype=bool))
-    repeated = data.repeat(len(allowed), axis=0)
-    found = minimise(model, repeated, points[these].reshape(len(repeated), -1), held, precision)
-    members.values[these] = found.values.reshape(size, len(allowed), -1)
-    members.deviance[these] = found.deviance.reshape(size, -1)
+    wanted = np.zeros(shape, dtype=bool)
+    wanted[:, choice.allowed] = True if rivals is None else rivals[:, choice.allowed]
+    # Member by member, so that the rows of each lie together.
+    picks, rows = wanted.T.nonzero()
+    these, repeated = (rows, picks), data[rows]
+    found = minimise(model, repeated, points[these], held, precision)
+    members.values[these], members.deviance[these] = found.values, found.deviance
     # A member that cannot reach the held values without a negative rate has not failed.
-    members.converged[these] = (found.converged | np.isinf(found.deviance)).reshape(size, -1)
-    members.penalty[these] = penalty(model, choice, found.values, repeated, held).reshape(size, -1)
+    members.converged[these] = found.converged | np.isinf(found.deviance)
+    members.penalty[these] = penalty(model, choice, found.values, repeated, held)
     return members
 
 

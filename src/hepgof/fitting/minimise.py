@@ -27,10 +27,13 @@ class Precision(NamedTuple):
         A fit ends when the next step promises a smaller fall in deviance than this.
     minuit
         Whether every fit goes through MIGRAD instead, as a cross-check.
+    restarts
+        Whether to look for a lower minimum than the nearest.
     """
 
     tolerance: float = 1e-6
     minuit: bool = False
+    restarts: bool = True
 
     @classmethod
     def named(cls, minimizer: str, tolerance: float = 1e-6) -> "Precision":
@@ -95,6 +98,12 @@ def minimise(
     Parameters that the model fixes, and those that are `held`, keep their values in
     `start`. A dataset that the batch cannot finish goes to MIGRAD.
     """
+    if len(data) > (block := 2 * model.block):
+        parts = (
+            minimise(model, data[i : i + block], start[i : i + block], held, precision)
+            for i in range(0, len(data), block)
+        )
+        return Minima._make(map(np.concatenate, zip(*parts, strict=True)))
     data, start = np.ascontiguousarray(data), np.ascontiguousarray(start)
     still = ~model.support.free if held is None else held | ~model.support.free
     low, high, _ = model.limits
@@ -105,7 +114,7 @@ def minimise(
         return _by_migrad(problem, start)
     minima = _local_minima(problem, start)
     rows = np.arange(len(data))
-    for _ in range(MAX_RESTARTS if model.multimodal else 0):
+    for _ in range(MAX_RESTARTS if model.multimodal and precision.restarts else 0):
         tried, starts = _restarts(problem.rows(rows), minima.values[rows])
         if not tried.size:
             break

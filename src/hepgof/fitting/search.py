@@ -53,6 +53,7 @@ def profile(
     start: Floats,
     held: Bools | None = None,
     precision: Precision = STANDARD,
+    rivals: Bools | None = None,
 ) -> Profile:
     """Minimise the penalised deviance of each row of `data`, a block of rows at a time.
 
@@ -64,13 +65,22 @@ def profile(
         A point for each dataset, or one for all.
     held
         Entries of a point that keep their values in `start`, as the fixed ones do.
+    rivals
+        With a single envelope, the members that can win in each row; the rest are not fitted.
     """
     size = len(start) if len(data) == 1 else len(data)
     data, start = (np.broadcast_to(each, (size, each.shape[1])) for each in (data, start))
     block = max(model.block, 64 if len(model.choices) > 1 else 1)
     parts = [
-        _profile(model, data[i : i + block].copy(), start[i : i + block].copy(), held, precision)
-        for i in range(0, size, block)
+        _profile(
+            model,
+            data[rows].copy(),
+            start[rows].copy(),
+            held,
+            precision,
+            None if rivals is None else rivals[rows],
+        )
+        for rows in (slice(i, i + block) for i in range(0, size, block))
     ]
     if len(parts) == 1:
         return parts[0]
@@ -86,7 +96,12 @@ def profile(
 
 
 def _profile(
-    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+    model: Model,
+    data: Floats,
+    start: Floats,
+    held: Bools | None,
+    precision: Precision,
+    rivals: Bools | None,
 ) -> Profile:
     for choice in model.choices:
         column = model.index[choice.key]
@@ -95,7 +110,7 @@ def _profile(
         return _joint(model, data, start, held, precision)
     if len(model.choices) > 1:
         return _search(model, data, start, held, precision)
-    members = fit_members(model, data, start, held, precision)
+    members = fit_members(model, data, start, held, precision, rivals)
     picks = _best(members, model.choices[0].allowed[0])
     best = np.arange(len(data)), picks
     converged = members.converged.all(axis=1) & np.isfinite(members.deviance[best])

@@ -100,7 +100,7 @@ def bias_study(
             whole, _ = released(unblinded(model, expected), None, fixed)
             fits = _fits(whole, penalties, singles)
             task = _Toys.of(unblinded(truth, expected), point, fits, strength, pull, procedures)
-            block = REBUILT_BLOCK if procedures else min(whole.block, 256)
+            block = REBUILT_BLOCK if procedures else whole.block
             found = run_toys(task, toys, seed, block, (t, k), **running).stacked
             labels = [*fits, *["rebuilt"] * bool(procedures)]
             rows += [_row(name, strength, each, i, found, toys) for i, each in enumerate(labels)]

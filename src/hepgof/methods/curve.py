@@ -13,7 +13,8 @@ from hepgof.fitting.search import Profile
 from hepgof.models.model import Model
 
 MAX_EXTENSIONS = 30
-ROUGH = Precision(1e-3)
+MAX_VALLEYS = 16
+ROUGH = Precision(1e-2, restarts=False)
 
 
 class Segment(NamedTuple):
@@ -60,6 +61,9 @@ class ProfileCurve:
 
     def evaluate(self, positions: Floats) -> Profile:
         """Profile at `positions`, each started from the known points around it."""
+        if positions.size > 30 and self.model.block < 32:
+            # For a large model, good starts are worth a further batch.
+            self.evaluate(np.sort(positions)[:: positions.size // 12])
         known = self.values[np.isfinite(self.rises)]
         place = np.interp(positions, known[:, self.column], np.arange(len(known)))
         left, share = place.astype(np.intp), (place % 1)[:, None]
@@ -83,16 +87,18 @@ class ProfileCurve:
 
         Such a valley may lie beyond a ridge at which `reach` would stop.
         """
-        starts = []
-        for k, totals in enumerate(best.members, len(self.model.specs)):
-            for member in np.flatnonzero(totals[0] < self.floor + rise):
-                starts.append(start := best.values[0].copy())
+        rivals = sorted(
+            (totals[0, member], k, member)
+            for k, totals in enumerate(best.members, len(self.model.specs))
+            for member in np.flatnonzero(totals[0] < self.floor + rise)
+            if member != best.values[0, k]
+        )[:MAX_VALLEYS]
+        if rivals:
+            starts = best.values.repeat(len(rivals), axis=0)
+            for start, (_, k, member) in zip(starts, rivals, strict=True):
                 start[k] = member
-        if len(starts) > len(best.members):
             data = self.data.repeat(len(starts), axis=0)
-            found = minimise(self.model, data, np.array(starts), self.held, ROUGH).values[
-                :, self.column
-            ]
+            found = minimise(self.model, data, starts, self.held, ROUGH).values[:, self.column]
             if (far := found[abs(found - self.centre) > 2 * self.width]).size:
                 self.evaluate(np.append(far, (far + self.centre) / 2))
 

@@ -268,7 +268,10 @@ class _Rule:
         predicted = np.where(self.protected, 0, removal_gains(self.model, points, data))
         top = np.argsort(-predicted, axis=1)[:, :CANDIDATES]
         heights = np.take_along_axis(predicted, top, axis=1)
-        rows, rank = (heights > DOUBT * np.maximum(heights[:, :1], self.cut)).nonzero()
+        linear = not self.model.counted.any() and np.isinf(self.model.limits[2]).all()
+        rows, rank = (
+            heights > (0.95 if linear else DOUBT) * np.maximum(heights[:, :1], self.cut)
+        ).nonzero()
         return rows, top[rows, rank]
 
     def toys(self, truth: Floats, toys: int, seed: int, running: Running) -> Floats:

@@ -6,8 +6,15 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.crossings import cross, profile_at
+from hepgof.fitting.minimise import Precision
 from hepgof.fitting.search import Profile, profile
 from hepgof.models.model import Model
+
+NEARBY = Precision(1e-4, restarts=False)
+"""For fits that start from the toy's own minimum. It moves a pull by about 0.001."""
+
+FAR = 25.0
+"""A member that is this much worse than the best has no say in any coverage."""
 
 
 class Pulls(NamedTuple):
@@ -32,31 +39,43 @@ def measure_pulls(
     column = model.index[model.poi]
     free = profile(model, data, start)
     best = free.values[:, column]
-    true = profile_at(model, data, free.values, column, np.full(len(data), injected))
+    held = np.full(len(data), injected)
+    true = profile_at(model, data, free.values, column, held, None, NEARBY, _rivals(free, FAR))
     good = free.converged & (true.converged | np.isinf(true.total))
     with np.errstate(invalid="ignore"):
         rises = np.nan_to_num(np.maximum(true.total - free.total, 0), posinf=np.inf)
+
     # The parabola through the true value is the first guess.
-    known = (rises > 1e-3) & (rises < 1e3)
-    sigma = np.where(known, abs(injected - best) / np.sqrt(np.where(known, rises, 1)), width)
-    towards, sides = np.where(injected >= best, 1.0, -1.0), []
-    for sign in (towards,) if facing else (towards, -towards):
-        ends, found = _end(
-            model, data, free, column, best + sign * np.maximum(sigma, 1e-3 * width), good
-        )
-        sides.append(abs(ends - best))
-        good &= found
-    unit = np.mean(sides, axis=0)
+    known = (rises > 1e-2) & (rises < 1e3)
+    gap = np.where(known, injected - best, np.inf)
+    sigma = np.where(known, abs(gap) / np.sqrt(np.where(known, rises, 1)), width)
+    drift = (true.values - free.values) / gap[:, None]
+    drift[:, len(model.specs) :] = 0
+    towards, sides = (
+        np.where(injected >= best, 1.0, -1.0),
+        np.zeros((1 if facing else 2, len(data))),
+    )
+    rivals = _rivals(free, 1.0)
+    for side, sign in zip(sides, (towards, -towards), strict=False):
+        if (rows := good.nonzero()[0]).size:
+            ends = cross(
+                model,
+                data[rows],
+                column,
+                free.total[rows],
+                1.0,
+                (free.values[rows], 0.0),
+                (best + sign * np.maximum(sigma, 1e-3 * width))[rows],
+                precision=NEARBY,
+                rivals=None if rivals is None else rivals[rows],
+                drift=drift[rows],
+            )
+            side[rows], good[rows] = abs(ends.position - best[rows]), ends.found
+    unit = sides.mean(axis=0)
     pulls = np.divide(best - injected, unit, np.zeros(len(data)), where=unit > 0)
     return Pulls(good, best, pulls, rises, free.values[:, len(model.specs) :].astype(np.intp))
 
 
-def _end(
-    model: Model, data: Floats, free: Profile, column: int, guess: Floats, rows: Bools
-) -> tuple[Floats, Bools]:
-    ends, found = guess.copy(), rows.copy()
-    if rows.any():
-        inside = free.values[rows], 0.0
-        crossed = cross(model, data[rows], column, free.total[rows], 1.0, inside, guess[rows])
-        ends[rows], found[rows] = crossed.position, crossed.found
-    return ends, found
+def _rivals(free: Profile, rise: float) -> Bools | None:
+    """Return the members of a single envelope that come within `rise` of the minimum at all."""
+    return free.members[0] <= free.total[:, None] + rise if len(free.members) == 1 else None

@@ -12,7 +12,8 @@ from hepgof.arrays import Floats, require_counts
 from hepgof.axes import Histogram, read_spectrum
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.influence import count_response
-from hepgof.fitting.record import fit_observed
+from hepgof.fitting.minimise import Precision
+from hepgof.fitting.search import profile
 from hepgof.methods.fit import FitResult
 from hepgof.methods.hypotheses import RatioToys
 from hepgof.methods.mass_scan import read_masses
@@ -202,11 +203,14 @@ def _measure(
     model: Model, counts: Histogram, variances: Floats, toys: int, seed: int, running: Running
 ) -> tuple[float, float, float]:
     """Return the fitted strength, its error in data, and its error from the template."""
-    point, column = fit_observed(model).best.values, model.index[POI]
+    best = profile(model, model.observed, model.start[None], None, Precision(1e-10))
+    if not best.converged[0]:
+        raise FitError("the fit to the template did not converge")
+    point, column = best.values, model.index[POI]
     error, response = count_response(model, point, column)
     strength, variance = point[0, column], response**2 @ variances
     if toys:
         task = RatioToys(model, column, point, np.empty(0), expected=counts.values)
-        best = task.run(toys, seed, (), running).best
-        strength, variance = best.mean(), variance + best.var() / best.size
+        fitted = task.run(toys, seed, (), running).best
+        strength, variance = fitted.mean(), variance + fitted.var() / fitted.size
     return float(strength), error, math.sqrt(variance)

@@ -16,7 +16,7 @@ from typing import ClassVar
 import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.compiled import kernel, plain
+from hepgof.compiled import kernel, logarithm, plain
 from hepgof.errors import InputError
 from hepgof.models.likelihoods import POISSON, Likelihood, Terms
 from hepgof.models.rates import Component, Rates, Shaped
@@ -24,7 +24,7 @@ from hepgof.models.rates import Component, Rates, Shaped
 STIFFNESS = 1e5
 """Without the extended term, the variance of the total is this much below Poisson's."""
 
-SUBDIVISIONS = 32
+SUBDIVISIONS = 16
 """Toys are drawn from a density that is constant over this fraction of a bin."""
 
 # Gauss-Legendre nodes in a bin, and the matrix that takes the density there to the
@@ -220,7 +220,7 @@ def _event_terms(
     """Add ``-2 ln f`` for each event, and count them."""
     first = data.shape[1] - density.shape[1]
     for row in range(len(data)):
-        count, logarithm, product = 0, 0.0, 1.0
+        count, logs, product = 0, 0.0, 1.0
         for i in range(density.shape[1]):
             f, place = density[row, i], first + i
             slope[row, place] = weight[row, place] = 0.0
@@ -229,12 +229,12 @@ def _event_terms(
             count, product = count + 1, product * max(f * span, 0.0)
             # One logarithm serves as many events as a float can hold the product of.
             if not 1e-100 < product < 1e100:
-                logarithm, product = logarithm + math.log(product), 1.0
+                logs, product = logs + math.log(product), 1.0
             slope[row, place] = -2 / f
             # For an exponential the bins already hold the expected curvature.
             weight[row, place] = (1e-4 if exponential else 2.0) / (f * f)
         flat = count * (math.log(count) - 1) if count else 0.0
-        total = deviance[row] + 2 * (flat - logarithm - math.log(product))
+        total = deviance[row] + 2 * (flat - logs - math.log(product))
         events[row], deviance[row] = count, total if total < math.inf else math.inf
 
 
@@ -274,7 +274,7 @@ def _distances(
             lower = max(below + share * cells[row, b], 1e-300)
             if anderson:
                 upper = max(above[row, b] + (1 - share) * cells[row, b], 1e-300)
-                weighted = (2 * i + 1) * math.log(lower) + (2 * (n - i) - 1) * math.log(upper)
+                weighted = (2 * i + 1) * logarithm(lower) + (2 * (n - i) - 1) * logarithm(upper)
                 total -= 1 + weighted / n
             else:
                 total = max(total, (i + 1) / n - lower, lower - i / n)

@@ -164,7 +164,8 @@ class Model:
         """How many datasets to fit at a time, so that their arrays stay in the cache."""
         local = self.objective(self.start[None].copy(), self.data[None].copy())
         numbers = 2 * local.jacobian.size + 6 * self.bins + 12 * self.start.size
-        return int(np.clip(2 ** round(math.log2(1e6 / numbers)), 1, 4096))
+        budget = 1e6 * min(len(self.objective.regions), 6)
+        return int(np.clip(2 ** round(math.log2(budget / numbers)), 1, 4096))
 
     @cached_property
     def categories(self) -> list["Category"]:

@@ -183,8 +183,10 @@ class Mixture(Curve):
         cross = (weighted.reshape(-1, counts.shape[1]) @ self.candidate_counts.T).reshape(
             size, -1, CANDIDATES
         )
+        # Only a bad fit can hide a much lower minimum behind a term that matters.
+        doubt = 0.5 + 0.15 * np.maximum(gram[:, -1, -1:] - 2 * counts.shape[1], 0)
         squares = weight @ self.candidate_counts.T**2
-        swaps = [self._swap(k, values, gram, cross, squares) for k in range(yields.shape[1])]
+        swaps = [self._swap(k, values, gram, cross, squares, doubt) for k in range(yields.shape[1])]
         gains, starts = (np.stack(each, axis=1) for each in zip(*swaps, strict=True))
         # For each candidate keep the best term to give up, then take the two best peaks.
         term, gain = (
@@ -196,12 +198,12 @@ class Mixture(Curve):
         )
         best = np.argsort(-peaks, axis=1)[:, :2]
         heights = np.take_along_axis(peaks, best, axis=1)
-        rows, rank = ((heights > 1e-4) & (heights > 0.3 * heights[:, :1])).nonzero()
+        rows, rank = ((heights > 1e-3) & (heights > 0.3 * heights[:, :1])).nonzero()
         picked = best[rows, rank]
         return rows, starts[rows, term[rows, picked], picked]
 
     def _swap(
-        self, k: int, values: Floats, gram: Floats, cross: Floats, squares: Floats
+        self, k: int, values: Floats, gram: Floats, cross: Floats, squares: Floats, doubt: Floats
     ) -> tuple[Floats, Floats]:
         """Return the gain and the start from giving up term `k` for each candidate."""
         own, lost = 2 * k, values[:, 2 * k, None]
@@ -227,7 +229,7 @@ class Mixture(Curve):
         # The grid of slopes is coarse, so a distant candidate gets the benefit of the doubt.
         position = np.searchsorted(self.candidates, values[:, own + 1])[:, None] - 0.5
         distant = abs(np.arange(CANDIDATES) - position) > 3
-        gain = np.where(added > 0, win * np.where(distant, 1.15, 1) - loss, -np.inf)
+        gain = np.where(added > 0, win + distant * np.minimum(0.15 * win, doubt) - loss, -np.inf)
 
         starts = np.repeat(values[:, None], CANDIDATES, axis=1)
         change = (direct - through * added[:, None]).transpose(0, 2, 1)

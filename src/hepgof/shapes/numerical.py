@@ -27,7 +27,15 @@ class Formula(NamedTuple):
 
 
 class Numerical(Curve):
-    """A formula, differentiated by central differences."""
+    """A formula, differentiated by central differences.
+
+    Attributes
+    ----------
+    straight
+        The parameters in which it is linear, so that one side is enough.
+    """
+
+    straight: Collection[int] = ()
 
     def __init__(self, formula: Formula, x: Floats, heights: Collection[float] = ()) -> None:
         """Find a start, by looking at `x`; `heights` are further magnitudes worth a guess."""
@@ -69,6 +77,10 @@ class Numerical(Curve):
         found[:, 0] = centre
         for i in self.free.nonzero()[0]:
             above, below = own.copy(), own.copy()
+            if i in self.straight:
+                above[:, i] += steps[i]
+                found[:, 1 + i] = (predict(above) - centre) / steps[i]
+                continue
             above[:, i] = np.minimum(own[:, i] + steps[i], self.high[i])
             below[:, i] = np.maximum(own[:, i] - steps[i], self.low[i])
             found[:, 1 + i] = (predict(above) - predict(below)) / (above - below)[:, i, None]

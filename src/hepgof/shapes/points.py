@@ -90,6 +90,7 @@ class Pointwise(Numerical):
             # One that has no effect at the start may gain it as the others move.
             scales = np.where(np.isinf(scales), np.maximum(abs(self.start), 1), scales)
             straight = [self._is_straight(i, scale) for i, scale in enumerate(scales)]
+        self.straight = np.flatnonzero(straight).tolist()
         self.steps = np.where(straight, 1.0, STEP) * scales
         self.parameters = self._own_parameters(np.where(straight, np.inf, scales))
 
@@ -101,7 +102,7 @@ class Pointwise(Numerical):
     def _is_straight(self, column: int, scale: float) -> bool:
         rows = np.tile(self.start, (5, 1))
         rows[:, column] += 7.3 * scale * np.arange(-2, 3)
-        if (rows < self.low).any() or (rows > self.high).any():
+        if np.isfinite([self.low[column], self.high[column]]).any():
             return False
         found = self._predict(rows)
         return bool(abs(np.diff(found, 2, axis=0)).max() < 1e-10 * np.ptp(found, axis=0).max())
