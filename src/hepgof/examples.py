@@ -55,4 +55,4 @@ def diphoton(bins: int = 80, seed: int = 1) -> Any:
     rng = np.random.default_rng(seed)
     masses = np.append(100 * (1 + rng.pareto(3.5, 13_750)), rng.normal(125, 1.5, 150))
     axis = hist.axis.Regular(bins, 100, 180, name="mass", label=r"$m_{\gamma\gamma}$ [GeV]")
-    return hist.Hist(axis).fill(masses)
+    return hist.Hist(axis, data=np.histogram(masses, axis.edges)[0].astype(np.float64))
