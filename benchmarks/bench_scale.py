@@ -26,9 +26,9 @@ def rows():
     times = []
     for workers in (2, 1):
         started = time.perf_counter()
-        hepgof.bias_study(model, toys=20_000, workers=workers, progress=False)
+        hepgof.bias_study(model, toys=50_000, workers=workers, progress=False)
         times.append(time.perf_counter() - started)
-    yield Row("`bias_study` on two cores, 120,000 toys", "study", times[0], {"one core": times[1]})
+    yield Row("`bias_study` on two cores, 300,000 toys", "study", times[0], {"one core": times[1]})
 
     with tempfile.TemporaryDirectory() as folder:
         for bins in (160, 320):

@@ -63,7 +63,7 @@ def add_up(values: Floats) -> float:
 
 @routine
 def logarithm(x: float) -> float:
-    """Return ``ln x`` for ``0 < x < inf``, in arithmetic that vectorises as ``math.log`` does not."""
+    """Return ``ln x`` for ``0 < x < inf``. Unlike ``math.log``, this vectorises."""
     # x is a power of 2 times a mantissa between 1/sqrt(2) and sqrt(2).
     bits = np.float64(x).view(np.int64)
     power = (bits - 0x3FE6A09E667F3BCD) >> 52

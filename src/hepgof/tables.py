@@ -5,19 +5,10 @@ import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_LATEX = {
-    **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
 
 
 def printable(text: object) -> str:
@@ -26,8 +17,22 @@ def printable(text: object) -> str:
 
 
 def latex_text(text: object) -> str:
-    """Escape text for LaTeX."""
-    return printable(text).translate(str.maketrans(_LATEX))
+    """Escape text for LaTeX. A character that its fonts lack is shown by its code."""
+    return _latex_encoder().unicode_to_latex(printable(text))  # type: ignore[no-any-return]
+
+
+@cache
+def _latex_encoder() -> Any:
+    from pylatexenc import latexencode
+
+    own = latexencode.UnicodeToLatexConversionRule(
+        latexencode.RULE_DICT, {ord(c): f"{{{c}}}" for c in "[]*"} | {ord("|"): r"\textbar{}"}
+    )
+    return latexencode.UnicodeToLatexEncoder(
+        conversion_rules=[own, "defaults"],
+        unknown_char_policy=lambda char: f"(U+{ord(char):04X})",
+        unknown_char_warning=False,
+    )
 
 
 def number(value: float | None, digits: int = 4) -> str:

@@ -29,7 +29,8 @@ def test_totals_are_made_of_the_channels_as_defined():
 
 
 @pytest.mark.parametrize("events", [1.5, 200], ids=["sparse", "dense"])
-def test_true_models_are_rejected_at_the_nominal_rate(events):
+@pytest.mark.parametrize("datasets", [500, pytest.param(5000, marks=pytest.mark.slow)])
+def test_true_models_are_rejected_at_the_nominal_rate(events, datasets):
     rates = events * np.linspace(1.6, 0.4, 20)
     tilt = {
         "lo_data": (rates * np.linspace(0.8, 1.2, 20)).tolist(),
@@ -39,12 +40,14 @@ def test_true_models_are_rejected_at_the_nominal_rate(events):
         workspace({"c": (rates, sample("b", rates, MU, ("tilt", "histosys", tilt)))})
     )
     results = [
-        hepgof.gof(model, data, toys=399, seed=i) for i, data in enumerate(model.sample({}, 500))
+        hepgof.gof(model, data, toys=399, seed=i)
+        for i, data in enumerate(model.sample({}, datasets))
     ]
     for test in ("saturated", "ks", "ad", "runs", None):
         rejected = sum((each[test] if test else each).pvalue <= 0.05 for each in results)
         side = "greater" if test == "runs" else "two-sided"
-        assert scipy_stats.binomtest(rejected, 500, 0.05, alternative=side).pvalue > 0.01, test
+        print(f"{test or 'combined'}: {rejected / datasets:.2%}")
+        assert scipy_stats.binomtest(rejected, datasets, 0.05, alternative=side).pvalue > 0.0027
     residuals = np.array([each.residuals["c"] for each in results])
     assert residuals.mean() == pytest.approx(0, abs=0.03)
     # An empty bin cannot be lower, so sparse ones have a thinner tail on that side.

@@ -49,15 +49,24 @@ def test_few_events_get_toys_and_the_exact_poisson_sum(observed, background):
     assert limit.observed == pytest.approx(exact(observed), rel=0.05)
     assert limit.expected[2] == pytest.approx(exact(stats.poisson.median(background)), rel=0.07)
     test = hepgof.hypotest(spec, strength=55, toys=40_000)
-    assert test.observed == pytest.approx(exact_cls(5.5, observed, background), rel=0.1, abs=0.002)
+    beyond = 40_000 * stats.poisson.cdf(observed, 5.5 + background)
+    assert test.observed == pytest.approx(exact_cls(5.5, observed, background), rel=3 / beyond**0.5)
     assert "too few" in str(hepgof.upper_limit(spec, toys=0))
     assert "toys" in str(test)
 
 
-def test_toys_and_formulae_agree_on_an_envelope():
+def test_toys_and_formulae_agree_with_many_events():
+    asymptotic, toys = (hepgof.upper_limit(every_modifier(), toys=n) for n in (0, 10_000))
+    # The lowest band rests on a dozen toys.
+    wanted = asymptotic.observed, *asymptotic.expected[1:]
+    assert (toys.observed, *toys.expected[1:]) == pytest.approx(wanted, rel=0.1)
+
+
+def test_an_envelope_is_profiled_in_limits_and_significances():
     asymptotic, toys = (hepgof.upper_limit(envelope_model(), toys=n) for n in (0, 1500))
     assert toys.observed == pytest.approx(asymptotic.observed, rel=0.06)
-    assert toys.expected[1:] == pytest.approx(asymptotic.expected[1:], rel=0.2)
+    valleys = hepgof.Envelope([counting(400, 100, 100), counting(400, 100, 300)])
+    assert hepgof.upper_limit(valleys).observed > 3
     scan = hepgof.scan(envelope_model(), [0])
     assert hepgof.significance(envelope_model()).z == pytest.approx(
         scan.envelope[0] ** 0.5, abs=1e-3

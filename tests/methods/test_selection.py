@@ -109,7 +109,8 @@ def test_simple_hypotheses_match_the_poisson_sums():
 
 
 def test_pyhf_models_form_a_ladder_and_a_bound_is_noticed():
-    model = hepgof.from_pyhf(every_modifier(size=2000))
+    model = hepgof.from_pyhf(every_modifier())
+    model = model.with_data(model.expected({"mu": 4}))
     assert (
         hepgof.select_model(
             {"none": model.fix({"mu": 0}), "signal": model}, fixed={"lumi": 1}, toys=200

@@ -1,4 +1,5 @@
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -117,12 +118,7 @@ def test_peaks_agree_with_scipy(peak, cdf):
 @pytest.mark.parametrize("events", [20, 1e8])
 def test_a_steep_shape_over_wide_bins_has_no_bias(shape, function, events):
     edges = np.array([100, 104, 110, 118, 130, 141, 155, 166, 180.0])
-    shares = np.array(
-        [
-            integrate.quad(function, *ends, epsabs=0)[0]
-            for ends in zip(edges, edges[1:], strict=False)
-        ]
-    )
+    shares = np.array([integrate.quad(function, *ends, epsabs=0)[0] for ends in pairwise(edges)])
     found = hepgof.fit(hepgof.spectrum((events * shares / shares.sum(), edges), background=shape))
     assert found.deviance == pytest.approx(0, abs=1e-3)
 

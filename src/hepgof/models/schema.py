@@ -47,7 +47,9 @@ def _plain(node: Any, *, outline: bool) -> Any:
     node = node.tolist() if hasattr(node, "tolist") else node
     if isinstance(node, Mapping):
         return {
-            key: "" if outline and key == "name" and isinstance(each, str) and each != "lumi" else _plain(each, outline=outline)
+            key: ""
+            if outline and key == "name" and isinstance(each, str) and each != "lumi"
+            else _plain(each, outline=outline)
             for key, each in node.items()
         }
     if not isinstance(node, list | tuple):

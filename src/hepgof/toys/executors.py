@@ -1,11 +1,16 @@
 """Blocks of toys on threads, on processes or on a Dask cluster."""
 
+import multiprocessing
+import pickle
+import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
+
+import cloudpickle
 
 from hepgof.errors import InputError
 from hepgof.toys.blocks import Block, Outcome, Task, one_thread, run_blocks
@@ -14,9 +19,15 @@ THREADS_FROM = 0.02
 PROCESSES_FROM = 4.0
 """Seconds of work that repay their start."""
 
+IDLE = 60
+"""Seconds after which processes without work end."""
+
 Batch = Sequence[Block]
 Submit = Callable[[Batch, bool], Future[list[Outcome] | None]]
 """Hands blocks to a worker, and with True the task too. The result is None if it lacks that."""
+
+_recent: deque[tuple[float, float]] = deque(maxlen=50)
+"""When the latest runs started, and how many seconds of work each was."""
 
 _received: deque[tuple[str, Task]] = deque(maxlen=4)
 """In a worker process, the latest tasks."""
@@ -64,30 +75,39 @@ def finish(
 
 @contextmanager
 def _connect(task: Task, executor: Any, workers: int, seconds: float) -> Iterator[Submit]:
-    """By default pick threads, which start at once, or for a long run processes."""
-    if executor is None and seconds < PROCESSES_FROM:
+    if executor is None:
+        executor = _own_processes(task, workers, seconds)
+    if executor is None:
         with ThreadPoolExecutor(workers) as threads, _connect(task, threads, workers, 0) as submit:
             yield submit
-        return
-    if isinstance(executor, ThreadPoolExecutor):
+    elif isinstance(executor, ThreadPoolExecutor):
         yield lambda batch, _: executor.submit(run_blocks, task, batch)
-        return
-    import cloudpickle
+    elif hasattr(executor, "get_executor"):
+        # As the result of a Dask task, the model goes once to each worker and outlives any.
+        name, pool = uuid.uuid4().hex, executor.get_executor(pure=False)
+        shared = executor.submit(bytes, cloudpickle.dumps(task), pure=False)
+        yield lambda batch, _: pool.submit(_run_remotely, name, shared, _Opaque(batch))
+    else:
+        name, payload = uuid.uuid4().hex, cloudpickle.dumps(task)
+        yield lambda batch, send: executor.submit(
+            _run_remotely, name, payload if send else None, _Opaque(batch)
+        )
+
+
+def _own_processes(task: Task, workers: int, seconds: float) -> Executor | None:
+    """Return processes, which scale better than threads, once the work repays their start."""
+    _recent.append((time.monotonic(), seconds))
+    work = sum(each for when, each in _recent.copy() if when > _recent[-1][0] - IDLE)
+    if work < PROCESSES_FROM or seconds < PROCESSES_FROM / 10 or multiprocessing.parent_process():
+        return None
     import loky
 
-    name, payload = uuid.uuid4().hex, cloudpickle.dumps(task)
-    if hasattr(executor, "get_executor"):
-        # As the result of a Dask task, the model goes once to each worker and outlives any.
-        shared, pool = (
-            executor.submit(bytes, payload, pure=False),
-            executor.get_executor(pure=False),
-        )
-        yield lambda batch, _: pool.submit(_run_remotely, name, shared, _Opaque(batch))
-        return
-    pool = executor or loky.get_reusable_executor(workers, timeout=120)
-    yield lambda batch, send: pool.submit(
-        _run_remotely, name, payload if send else None, _Opaque(batch)
-    )
+    try:
+        cloudpickle.dumps(task)
+    except (TypeError, pickle.PicklingError):
+        # A user's function may hold what only threads can share.
+        return None
+    return loky.get_reusable_executor(workers, timeout=IDLE)  # type: ignore[no-any-return]
 
 
 def check_executor(executor: Any) -> None:
@@ -108,8 +128,6 @@ class _Opaque:
 
 
 def _run_remotely(name: str, payload: bytes | None, batch: _Opaque) -> list[Outcome] | None:
-    import cloudpickle
-
     task = dict(_received.copy()).get(name)
     if task is None:
         if payload is None:

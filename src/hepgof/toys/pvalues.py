@@ -47,14 +47,12 @@ def smallest_pvalue(tests: Sequence[tuple[Floats, float, float]], *, failed: int
     Each test is its samples, its observed value and its tie. The data and every toy get
     a p-value from their rank among all of them, so that none is treated differently.
     """
-    ranks = []
+    extreme = np.zeros(tests[0][0].size + 1)
     for samples, observed, tie in tests:
         pooled = np.append(samples, observed)
         order = np.argsort(pooled)
-        below = np.empty(pooled.size)
-        below[order] = np.searchsorted(pooled[order], pooled[order] - tie)
-        ranks.append(below)
-    extreme = np.max(ranks, axis=0)
+        pooled = pooled[order]
+        extreme[order] = np.maximum(extreme[order], np.searchsorted(pooled, pooled - tie))
     return tail(extreme[:-1], extreme[-1], failed=failed, tie=0)
 
 

@@ -76,14 +76,17 @@ def run_toys(
         started = time.perf_counter()
         (first,) = run_blocks(task, blocks[:1])
         each = time.perf_counter() - started
-        stacked, summed = {blocks[0]: first.stacked}, {k: v.copy() for k, v in first.summed.items()}
+        stacked, summed = (
+            {blocks[0]: dict(first.stacked)},
+            {k: v.copy() for k, v in first.summed.items()},
+        )
         with (
             open_checkpoint(running.get("checkpoint"), first) as checkpoint,
             _progress(running.get("progress"), toys, each * len(blocks)) as advance,
         ):
 
             def collect(block: Block, outcome: Outcome) -> None:
-                stacked[block] = outcome.stacked
+                stacked[block] = dict(outcome.stacked)
                 for key, value in outcome.summed.items():
                     summed[key] += value
                 advance(block.size)
@@ -102,7 +105,9 @@ def run_toys(
                     checkpoint.store(finished)
                 for pair in finished:
                     collect(*pair)
-    joined = {key: np.concatenate([stacked[one][key] for one in blocks]) for key in first.stacked}
+    joined = {
+        key: np.concatenate([stacked[one].pop(key) for one in blocks]) for key in first.stacked
+    }
     return Outcome(joined, summed)
 
 
