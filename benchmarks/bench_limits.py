@@ -1,11 +1,13 @@
 """Limits on the workspaces with a parameter of interest and 30 or more parameters.
 
-pyhf runs on JAX with SciPy, already compiled. Its limit is its own root search.
+pyhf runs on JAX with SciPy, already compiled. Its root search fails on JAX, so its limit
+comes from a scan of 15 points over a range that it is told.
 """
 
 import json
 
 import nextstat
+import numpy as np
 
 import hepgof
 from benchmarks.harness import Row, cpu_time, geometric_mean, reference
@@ -44,11 +46,10 @@ def _rows(name, spec):
         return float(pyhf.infer.hypotest(mu, data, pdf, par_bounds=bounds))
 
     def search():
-        ends = (
-            min(limit.observed, limit.expected[0]) / 2,
-            1.5 * max(limit.observed, limit.expected[4]),
+        points = np.linspace(
+            0.5 * limit.expected[0], 1.2 * max(limit.observed, limit.expected[4]), 15
         )
-        pyhf.infer.intervals.upper_limits.toms748_scan(data, pdf, *ends, par_bounds=bounds)
+        pyhf.infer.intervals.upper_limits.upper_limit(data, pdf, points, par_bounds=bounds)
 
     one, whole = timed(test), timed(search, warm=False)
     if whole:

@@ -1,0 +1,17 @@
+"""Settings for Sphinx."""
+
+from importlib import metadata
+
+project = "hepgof"
+author = "The hepgof developers"
+copyright = author
+release = metadata.version("hepgof")
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+default_role = "py:obj"
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+napoleon_use_ivar = True
