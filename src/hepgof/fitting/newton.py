@@ -103,8 +103,8 @@ def descend(
         change=np.empty(local.rates.shape),
         corrections=np.zeros(size, dtype=np.intp),
         damping=np.zeros(size),
-        moves=np.empty((size, MEMORY, parameters)),
-        turns=np.empty((size, MEMORY, parameters)),
+        moves=np.empty((MEMORY, size, parameters)),
+        turns=np.empty((MEMORY, size, parameters)),
         shares=np.empty(MEMORY),
         remembered=np.zeros(size, dtype=np.intp),
         steps=np.zeros(size, dtype=np.intp),
@@ -158,10 +158,13 @@ def _accept(local: Expansion, i: int, state: Descent, row: int, rise: float) -> 
         steepness += abs(local.gradient[i, p])
     if not (rise <= 1e-4 * max(min(slope, 0.0), -1.0) and local.deviance[i] + steepness < math.inf):
         return False
-    move = state.moves[row, state.remembered[row] % MEMORY]
-    turn = state.turns[row, state.remembered[row] % MEMORY]
+    if state.steps[row] >= PLAIN_STEPS:
+        pair = state.remembered[row] % MEMORY
+        for p in range(values.size):
+            state.moves[pair, row, p] = trial[p] - values[p]
+            state.turns[pair, row, p] = local.gradient[i, p] - gradient[p]
+        state.remembered[row] += 1
     for p in range(values.size):
-        move[p], turn[p] = trial[p] - values[p], local.gradient[i, p] - gradient[p]
         values[p], gradient[p] = trial[p], local.gradient[i, p]
     for b in range(state.rates.shape[1]):
         state.rates[row, b], state.weight[row, b] = local.rates[i, b], local.weight[i, b]
@@ -170,7 +173,6 @@ def _accept(local: Expansion, i: int, state: Descent, row: int, rise: float) -> 
     elif rise < 0.2 * slope:
         state.damping[row] /= 4
     state.deviance[row] = local.deviance[i]
-    state.remembered[row] += state.steps[row] >= PLAIN_STEPS
     state.steps[row] += 1
     return True
 
@@ -237,10 +239,10 @@ def _pose(
     # The first loop of L-BFGS, from the newest pair to the oldest.
     for k in range(min(state.remembered[row], MEMORY) if accepted else 0):
         pair = (state.remembered[row] - 1 - k) % MEMORY
-        share = _share(state, row, pair, state.moves[row, pair], right, slot)
+        share = _share(state, row, pair, state.moves[pair, row], right, slot)
         state.shares[pair] = share
         for p in range(trial.size):
-            right[p] -= share * state.turns[row, pair, p]
+            right[p] -= share * state.turns[pair, row, p]
 
 
 @routine
@@ -251,10 +253,10 @@ def _take_step(state: Descent, row: int, scale: Floats, tolerance: float, work: 
     for k in range(pairs):
         pair = (state.remembered[row] - pairs + k) % MEMORY
         share = state.shares[pair] + _share(
-            state, row, pair, state.turns[row, pair], step, work.slot
+            state, row, pair, state.turns[pair, row], step, work.slot
         )
         for p in range(step.size):
-            step[p] -= 0.0 if work.slot[p] == HELD else share * state.moves[row, pair, p]
+            step[p] -= 0.0 if work.slot[p] == HELD else share * state.moves[pair, row, p]
 
     promised, longest, clipped = 0.0, 1.0, False
     for p in range(step.size):
@@ -263,7 +265,8 @@ def _take_step(state: Descent, row: int, scale: Floats, tolerance: float, work: 
         state.step[row, p] = step[p] = inside
         promised -= 0.5 * state.gradient[row, p] * inside
         reach = LONGEST_STEP * (scale[p] + 0.3 * abs(state.values[row, p]))
-        longest = max(longest, abs(inside) / reach)
+        if abs(inside) > longest * reach:
+            longest = abs(inside) / reach
     state.length[row] = 1 / longest
     if pairs == 0 and abs(promised) * max(1.0, state.damping[row]) < tolerance:
         state.status[row] = CONVERGED
@@ -277,7 +280,7 @@ def _take_step(state: Descent, row: int, scale: Floats, tolerance: float, work: 
 @routine
 def _share(state: Descent, row: int, pair: int, a: Floats, b: Floats, slot: Ints) -> float:
     """Return ``a b / (move turn)`` over the free parameters; 0 for a concave pair."""
-    move, turn = state.moves[row, pair], state.turns[row, pair]
+    move, turn = state.moves[pair, row], state.turns[pair, row]
     product = curvature = 0.0
     for p in range(a.size):
         free = 0.0 if slot[p] == HELD else 1.0

@@ -75,8 +75,8 @@ def bounded_step(local: Expansion, row: int, work: Work) -> None:
     slot, step, reached, low, high = work.slot, work.step, work.reached, work.down, work.up
     for p in range(step.size):
         step[p] = reached[p] = 0.0
-    for _ in range(MAX_PINNED):
-        count = _eliminate(local, row, work)
+    for pinned in range(MAX_PINNED):
+        count = _eliminate(local, row, work, pinned > 0)
         if count <= work.weight.size:
             _over_parameters(local, row, work, count)
         else:
@@ -105,7 +105,7 @@ def bounded_step(local: Expansion, row: int, work: Work) -> None:
 
 
 @routine
-def _eliminate(local: Expansion, row: int, work: Work) -> int:
+def _eliminate(local: Expansion, row: int, work: Work, pinned: bool) -> int:
     """Fold the held and the single-bin parameters into the bins, and count the others."""
     step = work.step
     slot, diagonal, right, weight, shift = (
@@ -127,7 +127,8 @@ def _eliminate(local: Expansion, row: int, work: Work) -> int:
     # and `weight` the root of what is left of its weight.
     for b in range(bins):
         weight[b], shift[b] = 0.0, work.offset[b]
-    _move_rates(local, row, slot, step, HELD, HELD, shift)
+    if pinned:
+        _move_rates(local, row, slot, step, HELD, HELD, shift)
     for k in range(slopes.size):
         p, b = local.local_columns[k], local.local_bins[k]
         if slot[p] == HELD:
@@ -138,7 +139,8 @@ def _eliminate(local: Expansion, row: int, work: Work) -> int:
             weight[b] += slopes[k] ** 2 / diagonal[p]
             shift[b] -= slopes[k] * right[p] / diagonal[p]
     for b in range(bins):
-        weight[b] = math.sqrt(local.weight[row, b] / (1 + local.weight[row, b] * weight[b]))
+        whole = local.weight[row, b]
+        weight[b] = math.sqrt(whole / (1 + whole * weight[b]) if slopes.size else whole)
     return count
 
 

@@ -114,6 +114,22 @@ class Templates(Component):
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the samples at each row of `values`."""
+        if len(values) > 16 and (values[-1] == values[0]).all() and (values == values[0]).all():
+            # Toys all start from the same point.
+            total, columns, first, second, local = self._rates(values[:1])
+            total, first, local = (
+                each.repeat(len(values), axis=0) for each in (total, first, local)
+            )
+            return Rates(
+                total,
+                columns,
+                first,
+                second if second is None else second.repeat(len(values), axis=0),
+                local,
+            )
+        return self._rates(values)
+
+    def _rates(self, values: Floats) -> Rates:
         total = np.zeros((len(values), self.bins))
         first = np.zeros((len(values), self.width, self.bins))
         second = np.zeros(first.shape) if self.curved else first[:, :0].copy()

@@ -165,7 +165,7 @@ class Model:
         local = self.objective(self.start[None].copy(), self.data[None].copy())
         numbers = 2 * local.jacobian.size + 6 * self.bins + 12 * self.start.size
         budget = 1e6 * min(len(self.objective.regions), 6)
-        return int(np.clip(2 ** round(math.log2(budget / numbers)), 1, 4096))
+        return int(np.clip(2 ** round(math.log2(budget / numbers)), 1, 8192))
 
     @cached_property
     def categories(self) -> list["Category"]:
