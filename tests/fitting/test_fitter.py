@@ -74,6 +74,18 @@ def test_thousands_of_parameters_need_no_minuit():
     assert found.errors["mu"] == pytest.approx(np.sum(1 / (1 / rates + 0.01)) ** -0.5, rel=0.02)
 
 
+def test_many_channels_with_their_own_nuisances_fit_as_each_does_alone():
+    rng, channels = np.random.default_rng(0), {}
+    for c in range(30):
+        rates = [(f"n{c}_{k}", "normsys", {"lo": 0.9, "hi": 1.1}) for k in range(6)]
+        stat = (f"s{c}", "staterror", [3.0] * 20)
+        channels[f"c{c}"] = (rng.poisson(60, 20), sample("b", [50] * 20, *rates, stat))
+    model = hepgof.from_pyhf(workspace(channels))
+    alone = sum(hepgof.fit(workspace({name: each})).deviance for name, each in channels.items())
+    assert len(model.objective.regions) > 1
+    assert hepgof.fit_many(model, [model.data]).deviance[0] == pytest.approx(alone, abs=1e-4)
+
+
 def test_a_flat_direction_has_no_error():
     spec = workspace({"c": ([9, 11], sample("a", [5, 5], MU, ("k", "normfactor", None)))})
     found = hepgof.fit(spec)

@@ -53,17 +53,23 @@ class Normal(Likelihood):
             scaled = np.where(missing[:, None], 0, scaled)
         if self.inverse_root is None:
             return scaled
-        white = scaled @ self.inverse_root.T
+        white = _times(scaled, self.inverse_root.T)
         if not missing.any():
             return white
-        # To leave a point out is to give it a free offset: that direction is projected away.
+        offsets = self._offsets(missing)
+        return np.asarray(white - white @ offsets.transpose(0, 2, 1) @ offsets)
+
+    def _offsets(self, missing: Bools) -> Floats:
+        """Return an orthonormal basis of what shifting the missing points does, once whitened.
+
+        To leave a point out is to give it a free offset, which projects that direction away.
+        """
+        assert self.inverse_root is not None
         order = np.argsort(~missing, axis=1, kind="stable")[:, : missing.sum(axis=1).max()]
         real = np.take_along_axis(missing, order, axis=1)[:, :, None]
         offsets = self.inverse_root.T[order] * real
         gram = offsets @ offsets.transpose(0, 2, 1) + np.eye(order.shape[1]) * ~real
-        return np.asarray(
-            white - white @ offsets.transpose(0, 2, 1) @ np.linalg.solve(gram, offsets)
-        )
+        return np.asarray(np.linalg.solve(np.linalg.cholesky(gram), offsets))
 
     def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
         """Draw correlated Gaussians."""
@@ -96,10 +102,10 @@ class Normal(Likelihood):
         residuals = self._whiten((data - expected)[:, None], missing)
         if self.inverse_root is None:
             return residuals[:, 0] ** 2, jacobian
-        units = np.broadcast_to(np.diag(self.errors), (*data.shape, data.shape[1]))
-        offsets = self._whiten(units, missing).transpose(0, 2, 1)
-        offsets = offsets / np.sqrt((offsets**2).sum(axis=1, keepdims=True) + 1e-300)
-        return (residuals @ offsets)[:, 0] ** 2, jacobian @ offsets
+        root = self.inverse_root
+        known = (_times(self._offsets(missing), root) ** 2).sum(axis=1, keepdims=True)
+        norms = np.sqrt(np.maximum(np.einsum("ij,ij->j", root, root) - known, 1e-100))
+        return (_times(residuals, root) / norms)[:, 0] ** 2, _times(jacobian, root) / norms
 
     @property
     def note(self) -> str:
@@ -114,3 +120,8 @@ class Normal(Likelihood):
     def positions(self, observed: Floats) -> Floats:
         """Return `x`."""
         return self.x
+
+
+def _times(vectors: Floats, matrix: Floats) -> Floats:
+    """Multiply a stack of vectors in one product, which reads the matrix only once."""
+    return np.asarray(np.tensordot(vectors, matrix, axes=1))

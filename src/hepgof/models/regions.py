@@ -17,6 +17,10 @@ from hepgof.models.rates import Component, Shaped, Sum, Switch
 from hepgof.models.samples import ForeignSample, Member, Sample
 
 
+PANEL = 10_000
+"""The size of a Jacobian that repays the overhead of a region of its own."""
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """Bins with one likelihood and one Jacobian.
@@ -55,8 +59,31 @@ def build_regions(channels: Sequence[Channel], index: Mapping[str, int]) -> list
             ),
             channels[group[0]].likelihood,
         )
-        for group in groups.values()
+        for whole in groups.values()
+        for group in _split(whole, channels, local)
     ]
+
+
+def _split(
+    group: list[int], channels: Sequence[Channel], local: Collection[str]
+) -> list[list[int]]:
+    """Cut a large group into runs of channels, each with few parameters that it does not feel."""
+    names = {
+        i: {n for s in channels[i].samples for n in s.parameters if n not in local} for i in group
+    }
+
+    def entries(run: list[int]) -> int:
+        return len(set().union(*(names[i] for i in run))) * sum(channels[i].size for i in run)
+
+    needed = sum(entries([i]) for i in group)
+    if entries(group) < max(10 * PANEL, 1.5 * needed):
+        return [group]
+    runs = [group[:1]]
+    for i in group[1:]:
+        if entries([*runs[-1], i]) > PANEL:
+            runs.append([])
+        runs[-1].append(i)
+    return runs
 
 
 def build_rates(
