@@ -255,6 +255,7 @@ SR = ("channels", 0, "samples")
         (("channels", 1, "name"), "SR", "defined twice"),
         ((*SR, 0, "data", 0), "many", r"samples\['a'\].data"),
         ((*SR, 0, "modifiers", 1, "data"), {"lo": 0.9}, "'hi' is a required"),
+        ((*SR, 0, "modifiers", 1, "type"), "NormSys", "'NormSys'; choose from"),
         ((*SR, 0, "modifiers", 1, "data", "lo"), 0, "must be positive"),
         ((*SR, 0, "modifiers", 0, "data", "lo_data"), [1], "has 1 bins"),
         ((*SR, 0, "modifiers", 0, "name"), "mu", "another kind"),

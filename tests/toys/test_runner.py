@@ -44,6 +44,18 @@ def test_any_number_of_workers_and_any_executor_give_the_same_toys(monkeypatch):
     assert to_json(run(seed=1)) != wanted
 
 
+def test_what_cannot_be_pickled_stays_on_threads(monkeypatch):
+    lock = threading.Lock()
+
+    def task(rng, size):
+        with lock:
+            time.sleep(0.01)
+        return Outcome({"x": rng.random(size)})
+
+    monkeypatch.setattr(executors, "PROCESSES_FROM", 0)
+    assert run_toys(task, 9, 0, 1, workers=2).stacked["x"].size == 9
+
+
 def test_the_task_is_sent_again_only_to_a_worker_that_lacks_it():
     class Forgetful(ThreadPoolExecutor.__base__):
         _max_workers, sent = 1, 0

@@ -70,9 +70,13 @@ def _from_json(content: dict[str, Any], argument: str) -> Any:
         storage = {
             k: np.array(v) if isinstance(v, list) else v for k, v in content["storage"].items()
         }
-        return hist.Hist({**content, "storage": storage})
+        axes = [
+            a | {"bins": int(a["bins"])} if a.get("bins", 0.5) % 1 == 0 else a
+            for a in content["axes"]
+        ]
+        return hist.Hist({**content, "axes": axes, "storage": storage})
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{argument} is not a valid UHI histogram: {error!r}") from None
+        raise InputError(f"{argument} is not a valid UHI histogram: {error!r:.160}") from None
 
 
 def _from_root(path: str, name: str | None) -> Any:

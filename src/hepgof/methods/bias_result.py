@@ -146,7 +146,7 @@ class BiasStudy(Result):
         """Return the tables of the pulls, the coverage and the winners."""
 
         def measured(value: float, error: float, digits: int = 3) -> str:
-            return f"{value:.{digits}f} ± {error:.{digits}f}"
+            return f"{value:.{digits}f} +- {error:.{digits}f}"
 
         pulls, coverage, wins = [], [], []
         for row in self.rows:

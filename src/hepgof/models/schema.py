@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from hepgof.errors import InputError
+from hepgof.errors import InputError, unknown
 
 
 def validate(spec: Mapping[str, Any], schema: str = "workspace") -> None:
@@ -20,8 +20,12 @@ def validate(spec: Mapping[str, Any], schema: str = "workspace") -> None:
     if (error := next(validator.iter_errors(_plain(spec, outline=False)), None)) is None:
         return
     # Of the seven kinds of modifier, only the one that it claims to be matters.
-    others = {e.relative_schema_path[0] for e in error.context if [*e.relative_path] == ["type"]}
+    mistyped = [e for e in error.context if [*e.relative_path] == ["type"]]
+    others = {e.relative_schema_path[0] for e in mistyped}
     own = [e for e in error.context if e.relative_schema_path[0] not in others]
+    if mistyped and not own:
+        kinds = [e.validator_value for e in mistyped]
+        raise unknown(f"type of {_place(spec, error.absolute_path)},", mistyped[0].instance, kinds)
     error = jsonschema.exceptions.best_match(own) or error
     message = error.message if len(error.message) < 200 else f"...{error.message[-200:]}"
     raise InputError(f"not a valid pyhf {schema}: {_place(spec, error.absolute_path)}: {message}")
