@@ -29,7 +29,7 @@ def _tracks():
     hits = rng.normal(size=(TRACKS, HITS))
     hits = np.where(rng.random(hits.shape) < 0.05, rng.uniform(-10, 10, hits.shape), hits)
     model = hepgof.measurements(hits[0], errors=1, x=x, function=line)
-    ours = cpu_time(lambda: hepgof.reject_outliers_many(model, hits)) / TRACKS
+    ours = cpu_time(lambda: hepgof.reject_outliers_many(model, hits, workers=1)) / TRACKS
 
     cost = iminuit.cost.LeastSquares(x, hits[0], 1.0, line)
     minuit, tracks = iminuit.Minuit(cost, 0, 0), iter(hits)

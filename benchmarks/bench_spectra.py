@@ -42,7 +42,7 @@ def rows():
     yield Row(
         "`fit_many`, 160 bins",
         "fit",
-        cpu_time(lambda: hepgof.fit_many(other, datasets)) / TOYS,
+        cpu_time(lambda: hepgof.fit_many(other, datasets, workers=1)) / TOYS,
         {"iminuit": one},
     )
     counts, signal = plain[0][None].copy(), [peers.peak(plain[1], 125, 1.5, 50)]

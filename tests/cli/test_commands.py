@@ -174,6 +174,7 @@ def test_limits_and_significances():
     ("arguments", "sections"),
     [
         ("other.json", ["Goodness of fit"]),
+        ("f.root:peak -f Exponential --rule fisher --rebin 2", ["Envelope of peak"]),
         (
             f"h.json -f Exponential {SIGNAL} --blind 120 130",
             ["Envelope of h", "Goodness of fit", "Bias"],

@@ -37,7 +37,9 @@ def test_asymptotic_results_are_pyhfs(spec, pyhf_backend):
     )
 
 
-@pytest.mark.parametrize(("observed", "background"), [(0, 0.5), (3, 3.0), (7, 2.5), (1, 4.0)])
+@pytest.mark.parametrize(
+    ("observed", "background"), [(0, 0.0), (2, 0.0), (0, 0.5), (3, 3.0), (7, 2.5), (1, 4.0)]
+)
 def test_few_events_get_toys_and_the_exact_poisson_sum(observed, background):
     spec = counting(observed, 0.1, background)
     limit = hepgof.upper_limit(spec)
@@ -148,6 +150,7 @@ def test_a_mass_scan_with_nuisances_and_an_envelope():
     [
         (lambda: hepgof.upper_limit(counting(3, 1, 3), cl=95), InputError, "confidence level"),
         (lambda: hepgof.upper_limit(counting(3, 1, 3), toys=10), FitError, "10 toys"),
+        (lambda: hepgof.significance(counting(3, 1, 0)), FitError, "has no background"),
         (lambda: hepgof.hypotest(counting(3, 1, 3), strength=0), InputError, "above 0"),
         (lambda: hepgof.hypotest(counting(0, 1, 30), toys=50), FitError, "none of 50"),
         (

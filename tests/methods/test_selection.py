@@ -4,7 +4,7 @@ from cases import PEAK, counting, every_modifier, falling
 from scipy import stats
 
 import hepgof
-from hepgof import FitError, InputError
+from hepgof import InputError
 from hepgof.shapes import Bernstein, Dijet, Exponential, Laurent, Polynomial, PowerLaw
 
 
@@ -77,8 +77,10 @@ def test_the_envelope_admits_by_the_stated_rule():
         )
     assert "Exponential(1)" in found.members == list(found.envelope.members)
     assert "Exponential(1)" in repr(found.envelope)
-    with pytest.raises(FitError, match="no order of PowerLaw"):
-        hepgof.build_envelope(falling(mu=50), PowerLaw, toys=0)
+    empty = hepgof.build_envelope(falling(mu=50), PowerLaw, toys=0)
+    assert "no order describes the data" in str(empty)
+    with pytest.raises(InputError, match="no order passes"):
+        hepgof.spectrum(falling(), background=empty.envelope)
 
 
 def test_nested_models_get_wilks_fisher_and_toys():

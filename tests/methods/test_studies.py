@@ -72,8 +72,8 @@ def test_blind_and_sparse_categories_with_every_kind_of_truth():
     assert "dense: Exponential(1)" in str(study)
 
 
-def test_a_workspace_without_an_envelope_has_one_truth():
-    (row,) = hepgof.bias_study(counting(1000, 100, 900), injected=1, pull="half").rows
+def test_a_workspace_without_an_envelope_has_one_truth_and_no_bound():
+    (row,) = hepgof.bias_study(counting(1000, 100, 900), injected=0, pull="half").rows
     assert (row.mean_pull, row.coverage) == pytest.approx((0, 0.683), abs=0.06)
 
 
@@ -159,7 +159,6 @@ def test_the_spurious_signal_widens_the_error_in_quadrature():
         ),
         (lambda: hepgof.bias_study(counting(9, 1, 9), truths=[PowerLaw()]), "no fitted background"),
         (lambda: hepgof.bias_study(counting(9, 1, 9), rebuild=[PowerLaw]), "rebuild needs"),
-        (lambda: hepgof.bias_study(counting(9, 1, 9), injected=[-1]), "outside the bounds"),
         (
             lambda: hepgof.spurious_signal(falling(), [PowerLaw()], signal=lambda m: PEAK),
             "needs masses=",

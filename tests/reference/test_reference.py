@@ -167,8 +167,8 @@ def test_every_family_reaches_the_best_of_twenty_migrad_starts(reference, name):
             [(p.start, p.low, p.high, p.scale) for p in curve.parameters]
         )
 
-        def cost(p, curve=curve):
-            return poisson_deviance(counts, curve(p[None]).total[0])
+        def cost(p):
+            return poisson_deviance(counts, curve(p[None]).total[0])  # noqa: B023
 
         with np.errstate(all="ignore"):
             spread = np.where(np.isinf(scale), 0.2, 1 + abs(start))

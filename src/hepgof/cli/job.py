@@ -12,7 +12,7 @@ import hepgof
 from hepgof.axes import Histogram
 from hepgof.cli.phrases import number_or_word, read_family, read_fixed, read_shape
 from hepgof.cli.sources import cropped, is_workspace, patched, read_source, split
-from hepgof.errors import InputError
+from hepgof.errors import FitError, InputError
 from hepgof.shapes.peaks import Peak
 
 DEFAULT_FAMILIES = ("Bernstein", "Exponential", "PowerLaw", "Laurent")
@@ -164,7 +164,8 @@ class Job:
                 models.append(hepgof.from_histograms(parts, data, **common))
                 continue
             if selections:
-                background = selections[name].envelope
+                if (background := selections[name].envelope) is None:
+                    raise FitError(f"no function describes {name!r}: `hepgof order` shows why")
             elif len(members := self.members(name)) > 1:
                 background = hepgof.Envelope(members, number_or_word(self.penalty))
             else:

@@ -46,8 +46,10 @@ def report(output: str, title: str | None, style: str | None, toys: int, **given
 
 def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Return the results by section, and what could not be done."""
-    model, concerns = job.model(), []
     results = {f"Envelope of {name}": each for name, each in job.selections.items()}
+    if not all(each.members for each in results.values()):
+        return results, ["Without a background that describes the data, nothing further was run."]
+    model, concerns = job.model(), []
     results["Goodness of fit"] = hepgof.gof(model, fixed=job.fixed, **job.toy_options)
 
     def attempt(section: str, method: Callable[..., Any], **settings: Any) -> None:

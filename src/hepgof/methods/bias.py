@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,22 +13,18 @@ from hepgof.arrays import Floats, as_floats, require_finite
 from hepgof.axes import is_histogram
 from hepgof.errors import FitError, InputError, unknown
 from hepgof.fitting.record import fit_observed
-from hepgof.fitting.search import profile
 from hepgof.methods.bias_result import BiasRow, BiasStudy
+from hepgof.methods.bias_toys import BiasToys, Procedure
 from hepgof.methods.build_envelope import build_envelope
 from hepgof.methods.measured import released
-from hepgof.methods.pairs import translate
-from hepgof.methods.pulls import Pulls, measure_pulls
 from hepgof.methods.result import provenance
 from hepgof.models.combine import as_model, require_same_data
-from hepgof.models.envelope import Envelope, read_penalty
+from hepgof.models.envelope import read_penalty
 from hepgof.models.model import Model
 from hepgof.models.variations import background_channels, channel_alone, unblinded, with_backgrounds
 from hepgof.shapes import Shape
-from hepgof.toys.blocks import Outcome
 from hepgof.toys.runner import Running, check_toys, run_toys
 
-Procedure = Callable[[Any], Any]
 REBUILT_BLOCK = 8
 
 
@@ -51,7 +47,7 @@ def bias_study(
     Each truth is fitted to the data with the signal strength fixed at the injected value.
     With blind data that fit sees only the sidebands, and the toys cover the whole range.
     The pull is the fitted minus the true strength, over the side of the 68% interval that
-    faces the truth.
+    faces the truth. The strength's bounds are lifted, since a bound would pile up the pulls.
 
     Parameters
     ----------
@@ -98,8 +94,9 @@ def bias_study(
                 raise FitError(f"truth {name!r} at {model.poi} = {strength:g}: {error}") from None
             expected = _expected(truth, point, name)
             whole, _ = released(unblinded(model, expected), None, fixed)
+            whole = whole.within(model.poi, -math.inf, math.inf)
             fits = _fits(whole, penalties, singles)
-            task = _Toys.of(unblinded(truth, expected), point, fits, strength, pull, procedures)
+            task = BiasToys.of(unblinded(truth, expected), point, fits, strength, pull, procedures)
             block = REBUILT_BLOCK if procedures else whole.block
             found = run_toys(task, toys, seed, block, (t, k), **running).stacked
             labels = [*fits, *["rebuilt"] * bool(procedures)]
@@ -199,87 +196,3 @@ def _row(
     return BiasRow(
         truth, injected, fit, fitted, pulls, rises, dict(wins.most_common()), toys - pulls.size
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _Toys:
-    """Draws toys from a truth, and measures their pulls with each of `fits` from its start."""
-
-    truth: Model
-    point: Floats
-    fits: Sequence[tuple[Model, Floats]]
-    injected: float
-    width: float
-    facing: bool
-    procedures: Mapping[str, Procedure]
-
-    @classmethod
-    def of(
-        cls,
-        truth: Model,
-        point: Floats,
-        fits: Mapping[str, Model],
-        injected: float,
-        pull: str,
-        procedures: Mapping[str, Procedure],
-    ) -> "_Toys":
-        first = next(iter(fits.values()))
-        column = first.index[str(first.poi)]
-        if not first.limits[0][column] <= injected <= first.limits[1][column]:
-            raise InputError(f"the injected {injected:g} is outside the bounds of {first.poi!r}")
-        asimov = translate(truth.asimov(point), truth, first, first.constraints.data[None])
-        starts = [profile(model, asimov, model.start[None]).values for model in fits.values()]
-        width = math.sqrt(2 / max(first.objective(starts[0], asimov).diagonal()[0, column], 1e-12))
-        pairs = list(zip(fits.values(), starts, strict=True))
-        return cls(truth, point, pairs, injected, width, pull == "facing", procedures)
-
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
-        first = self.fits[0][0]
-        # A nuisance that the truth lacks is at its nominal value.
-        auxiliary = (
-            first.draw(rng, first.start[None], size) if first.constraints.data.size else None
-        )
-        data = self.truth.draw(rng, self.point, size)
-        own = data[:, :0] if auxiliary is None else auxiliary[:, first.bins :]
-        data = translate(data, self.truth, first, own)
-        found = [[self._measure(model, data, start)] for model, start in self.fits]
-        if self.procedures:
-            found.append([each for row in data for each in self._rebuilt(first, row)])
-        stacked = {}
-        for i, parts in enumerate(found):
-            stacked[f"numbers {i}"] = np.vstack([np.empty((0, 3)), *(part[0] for part in parts)])
-            stacked[f"winners {i}"] = np.array(
-                [name for part in parts for name in part[1]], dtype=str
-            )
-        return Outcome(stacked)
-
-    def _measure(self, model: Model, data: Floats, start: Floats) -> tuple[Floats, list[str]]:
-        found: Pulls = measure_pulls(
-            model, data, start, self.injected, self.width, facing=self.facing
-        )
-        winners = [
-            choice.members[pick]
-            if len(model.choices) == 1
-            else f"{choice.name}: {choice.members[pick]}"
-            for choice, picks in zip(model.choices, found.picks[found.good].T, strict=True)
-            for pick in picks
-            if len(choice.allowed) > 1 or self.procedures
-        ]
-        return np.column_stack(found[1:4])[found.good], winners
-
-    def _rebuilt(self, model: Model, row: Floats) -> list[tuple[Floats, list[str]]]:
-        """Measure one toy with the backgrounds that it chooses itself; nothing if it has none."""
-        counts, parts = np.nan_to_num(row), {part.name: part for part in model.parts}
-        try:
-            chosen = {
-                name: procedure((counts[model.slices[name]], parts[name].axes[0].edges))
-                for name, procedure in self.procedures.items()
-            }
-        except FitError:
-            return []
-        if any(each is None for each in chosen.values()):
-            return []
-        named = {n: Envelope([b]) if isinstance(b, Shape) else b for n, b in chosen.items()}
-        own = with_backgrounds(model, named)
-        data = translate(row[None], model, own, own.constraints.data[None])
-        return [self._measure(own, data, own.start[None])]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from hepgof.errors import FitError, InputError
+from hepgof.errors import InputError
 from hepgof.methods.result import Provenance, Result
 from hepgof.methods.selection import Family, Selection, Step, climb, family_models
 from hepgof.models.channel import Blind
@@ -14,6 +14,7 @@ from hepgof.toys.runner import Running
 
 OWN_STEP = 0.10
 ACCEPTABLE_FIT = 0.01
+NO_MEMBERS = "none, since no order describes the data; try other families or a narrower range"
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ class EnvelopeSelection(Result):
     selections
         The order selection of each family.
     envelope
-        The `Envelope`, to pass as a background. In a result that was loaded it is None
-        if a member is not a built-in shape.
+        The `Envelope`, to pass as a background. None if no order of any family describes
+        the data, and after loading if a member is not a built-in shape.
     """
 
     candidates: tuple[Candidate, ...]
@@ -76,7 +77,12 @@ class EnvelopeSelection(Result):
         ]
         return [
             Table(
-                "Envelope", columns, rows, [f"members: {', '.join(self.members)}"], notes, (0, 3, 4)
+                "Envelope",
+                columns,
+                rows,
+                [f"members: {', '.join(self.members) or NO_MEMBERS}"],
+                notes,
+                (0, 3, 4),
             )
         ]
 
@@ -111,11 +117,6 @@ def build_envelope(
         As for `Envelope`.
     data, signal, blind, rule, threshold, look_ahead, toys, seed, fixed, **running
         As for `select_order`.
-
-    Raises
-    ------
-    FitError
-        If no order of any family describes the data.
     """
     penalty = read_penalty(penalty)
     if callable(families):
@@ -144,15 +145,11 @@ def build_envelope(
                 members[unique] = step.shape
     if not selections:
         raise InputError("build_envelope needs at least one family")
-    if not members:
-        raise FitError(
-            f"no order of {', '.join(selections)} describes the data: try other families or a "
-            "narrower range"
-        )
     first = next(iter(selections.values())).provenance
     settings = {**first.settings, "families": list(selections), "penalty": penalty}
     record = Provenance("build_envelope", settings, first.seeds, first.model, first.versions)
-    return EnvelopeSelection(tuple(candidates), selections, record, Envelope(members, penalty))
+    envelope = Envelope(members, penalty) if members else None
+    return EnvelopeSelection(tuple(candidates), selections, record, envelope)
 
 
 def _admit(step: Step, own_step: float | None, chosen: bool) -> tuple[bool, str]:

@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgof.arrays import Bools, Floats
 from hepgof.axes import Axis
-from hepgof.errors import InputError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.minuit import Deviance, migrad
@@ -21,6 +20,8 @@ from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
 from hepgof.models.combine import as_model
 from hepgof.models.model import Model
 from hepgof.tables import Table, number
+from hepgof.toys.blocks import Outcome
+from hepgof.toys.runner import Running, run_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,6 +289,7 @@ def fit_many(
     *,
     fixed: Mapping[str, float | None] | None = None,
     minimizer: str = "batched",
+    **running: Unpack[Running],
 ) -> ManyFits:
     """Fit many datasets in one batch, each starting from the fit to the model's own data.
 
@@ -298,22 +300,29 @@ def fit_many(
     datasets
         One row for each dataset, laid out as `Model.data`. Rows of counts alone keep
         the model's auxiliary data.
+    **running
+        As for `gof`.
     """
     model = as_model(model, None, fixed)
     data, precision = model.datasets(datasets), Precision.named(minimizer)
-    if not len(data):
-        raise InputError("there are no datasets to fit")
     start = profile(model, model.observed, model.start[None]).values
-    found = profile(model, data, start, None, precision)
+
+    def fit_rows(rows: Floats) -> Outcome:
+        fitted = profile(model, rows, start, None, precision)
+        return Outcome(
+            {"values": fitted.values, "deviance": fitted.deviance, "converged": fitted.converged}
+        )
+
+    found = run_rows(fit_rows, data, model.block, **running).stacked
     picks = {
-        c.name: [c.members[int(i)] for i in found.values[:, model.index[c.key]]]
+        c.name: [c.members[int(i)] for i in found["values"][:, model.index[c.key]]]
         for c in model.choices
     }
     return ManyFits(
         parameters=tuple(model.parameters),
-        values=found.values[:, : len(model.specs)],
-        deviance=found.deviance,
-        converged=found.converged,
+        values=found["values"][:, : len(model.specs)],
+        deviance=found["deviance"],
+        converged=found["converged"],
         choice=picks or None,
         provenance=provenance("fit_many", model, minimizer=minimizer),
     )

@@ -41,8 +41,9 @@ class Search(NamedTuple):
         found = profile_at(model, model.observed, starts, column, np.zeros(2))
         best = np.argmin(np.where(found.converged, found.total, np.inf), keepdims=True)
         null = Profile(*(each[best] for each in found[:4]))
-        if not null.converged[0]:
-            raise FitError("the data cannot be fitted without signal")
+        # Events where only the signal expects any make it infinite, which a limit can bear.
+        if not null.converged[0] and np.isfinite(null.total[0]):
+            raise FitError("the fit without signal did not converge")
         if null.total[0] < record.best.total[0] - 1e-4:
             record = fit_observed(model, start=null.values[0])
         return cls(model, column, record, null)
@@ -55,6 +56,10 @@ class Search(NamedTuple):
     @property
     def discovery(self) -> float:
         """The statistic ``q0``: how much worse the fit is without signal."""
+        if np.isinf(self.null.total[0]):
+            raise FitError(
+                "the data are impossible without signal: a bin with events has no background"
+            )
         drop = float(self.null.total[0] - self.record.best.total[0])
         return drop if self.best > 0 and drop > DEVIANCE_TIE else 0.0
 

@@ -69,6 +69,8 @@ def _member(
     channel: Channel, source: Any, grid: Grid, prefix: str
 ) -> tuple[Sample, list[Parameter]]:
     what = f"the background {prefix!r}"
+    if source is None:
+        raise InputError(f"{what} is None, as from a selection in which no order passes")
     if isinstance(source, type) and issubclass(source, Shape):
         raise InputError(f"{what} is a family: give it an order, as in {source.__name__}(2)")
     if isinstance(source, Shape):

@@ -16,7 +16,6 @@ from hepgof.models.modifiers import PER_BIN
 from hepgof.models.rates import Component, Shaped, Sum, Switch
 from hepgof.models.samples import ForeignSample, Member, Sample
 
-
 PANEL = 10_000
 """The size of a Jacobian that repays the overhead of a region of its own."""
 

@@ -1,6 +1,7 @@
 """One channel's bins or points, as they are drawn."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import mplhep
@@ -28,8 +29,14 @@ class View:
         self.points = channel.likelihood == "gaussian"
         self.starts = np.arange(size)
         if channel.likelihood == "unbinned":
-            changes = np.diff(channel.blind).nonzero()[0] + 1
-            self.starts = np.union1d(self.starts[:: max(size // UNBINNED_BINS, 1)], changes)
+            ends = [0, *(np.diff(channel.blind).nonzero()[0] + 1), size]
+            groups = (
+                np.linspace(
+                    low, high, max(round(UNBINNED_BINS * (high - low) / size), 1), endpoint=False
+                )
+                for low, high in pairwise(ends)
+            )
+            self.starts = np.unique(np.concatenate(list(groups)).astype(np.intp))
         edges = channel.axes[0].edges if flat else np.arange(size + 1.0)
         self.edges = np.append(edges[self.starts], edges[-1])
         self.label = axis_label(channel.axes[0].label) if flat else "Bin, unrolled"
@@ -82,6 +89,8 @@ class View:
             capsize=0,
             label=label,
         )
+        if (rejected := ~self.used & ~self.blind & (counts != 0)).any():
+            ax.plot(self.x[rejected], heights[rejected], "kx", label=label and "Rejected")
 
     def draw_curve(self, ax: Any, values: Floats, **style: Any) -> None:
         """Draw a prediction."""

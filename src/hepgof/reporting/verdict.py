@@ -46,8 +46,10 @@ def findings(result: Any) -> Iterator[Finding]:
             yield _check(result.order is not None and not doubtful, f"{result.reason}{remark}.")
         case EnvelopeSelection():
             chosen = any(each.order is not None for each in result.selections.values())
-            remark = "" if chosen else ", but no order of any family passes the selection"
-            yield _check(chosen, f"The envelope holds {', '.join(result.members)}{remark}.")
+            remark = "" if chosen else "; no order of any family passes the selection"
+            yield _check(
+                chosen, f"The envelope holds {', '.join(result.members) or 'nothing'}{remark}."
+            )
         case BiasStudy():
             rows = [row for row in result.rows if row.fit == result.rows[0].fit]
             worst = max(rows, key=lambda row: (not row.passed, abs(row.mean_pull)))

@@ -6,13 +6,15 @@ the seed and on its number. The result is therefore the same for any number of w
 
 import os
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
-from hepgof.arrays import whole_number
+from hepgof.arrays import Floats, whole_number
+from hepgof.errors import InputError
 from hepgof.toys.blocks import Block, Outcome, Task, one_thread, run_blocks
 from hepgof.toys.checkpoint import open_checkpoint
 from hepgof.toys.executors import check_executor, cores, finish, width
@@ -109,6 +111,21 @@ def run_toys(
         key: np.concatenate([stacked[one].pop(key) for one in blocks]) for key in first.stacked
     }
     return Outcome(joined, summed)
+
+
+def run_rows(
+    function: Callable[[Floats], Outcome], rows: Floats, block: int, **running: Unpack[Running]
+) -> Outcome:
+    """Apply `function` to a user's datasets, `block` rows at a time, as if they were toys."""
+
+    def task(rng: np.random.Generator, size: int) -> Outcome:
+        stream: Any = rng.bit_generator.seed_seq
+        return function(rows[block * stream.spawn_key[-1] :][:size])
+
+    if not len(rows):
+        raise InputError("there are no datasets to fit")
+    # The stream tells a checkpoint which datasets these are.
+    return run_toys(task, len(rows), 0, block, (zlib.crc32(rows.data),), **running)
 
 
 @contextmanager
