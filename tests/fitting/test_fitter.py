@@ -86,6 +86,15 @@ def test_many_channels_with_their_own_nuisances_fit_as_each_does_alone():
     assert hepgof.fit_many(model, [model.data]).deviance[0] == pytest.approx(alone, abs=1e-4)
 
 
+def test_a_one_sided_systematic_has_its_lower_minimum_found():
+    rate = ("n", "normsys", {"lo": 1.5, "hi": 1.15})
+    pdf, _ = pyhf_pair(spec := workspace({"c": ([130], sample("b", [100], rate))}))
+    datasets = [[130, aux] for aux in np.linspace(-1, 2, 13)]
+    grid = np.linspace(-3, 3, 301)
+    lowest = [min(pyhf_deviance(pdf, data, [x]) for x in grid) for data in datasets]
+    assert hepgof.fit_many(spec, datasets).deviance == pytest.approx(lowest, abs=0.01)
+
+
 def test_a_flat_direction_has_no_error():
     spec = workspace({"c": ([9, 11], sample("a", [5, 5], MU, ("k", "normfactor", None)))})
     found = hepgof.fit(spec)

@@ -269,13 +269,15 @@ def test_cls_is_pyhfs(reference, name, pyhf_backend):
     bounds = pdf.config.suggested_bounds()
     mu = hepgof.upper_limit(spec, cl=0.8, toys=0).observed
     bounds[pdf.config.poi_index] = 0, max(bounds[pdf.config.poi_index][1], 2 * mu)
-    observed, expected = pyhf.infer.hypotest(
-        mu, data, pdf, par_bounds=bounds, return_expected_set=True
-    )
+    try:
+        found = pyhf.infer.hypotest(mu, data, pdf, par_bounds=bounds, return_expected_set=True)
+    except pyhf.exceptions.FailedMinimization:
+        pytest.skip("pyhf's own fit fails")
+    if not np.isfinite(theirs := np.array([found[0], *found[1]])).all():
+        pytest.skip("pyhf's own result is NaN")
     ours = hepgof.hypotest(spec, strength=mu, toys=0)
-    assert (ours.observed, *ours.expected) == pytest.approx(
-        np.array([observed, *expected]), abs=1e-3
-    )
+    print(f"{name}: largest difference {abs((ours.observed, *ours.expected) - theirs).max():.1g}")
+    assert (ours.observed, *ours.expected) == pytest.approx(theirs, abs=1e-3)
 
 
 def test_the_diphoton_excess_of_2015(reference):

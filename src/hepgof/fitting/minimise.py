@@ -10,6 +10,7 @@ from hepgof.fitting.edges import BARRIERS, find_physical, follow_barrier
 from hepgof.fitting.kinks import across_kinks, smooth_piece
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
+from hepgof.fitting.wells import other_wells
 from hepgof.models.model import Model
 
 AGREEMENT = 1e-3
@@ -170,6 +171,8 @@ def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
     found = [(np.empty(0, dtype=np.intp), values[:0])]
     if model.kinks:
         found += across_kinks(model, values, problem.data)
+    if model.one_sided[0].size:
+        found.append(other_wells(model, values, problem.data))
     for region in model.objective.regions:
         for shaped, rows in region.rates.curves(values):
             if shaped.curve.multimodal:
@@ -182,7 +185,9 @@ def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
                 starts[:, shaped.columns] = own
                 found.append((rows[these], starts))
     rows, starts = (np.concatenate(each) for each in zip(*found, strict=True))
-    return rows, np.clip(starts, problem.low[rows], problem.high[rows])
+    starts = np.clip(starts, problem.low[rows], problem.high[rows])
+    moved = (starts != values[rows]).any(axis=1)
+    return rows[moved], starts[moved]
 
 
 def _by_migrad(problem: Problem, start: Floats) -> Minima:

@@ -20,7 +20,7 @@ from hepgof.models.likelihoods import Likelihood
 from hepgof.models.modifiers import refuse_repeats
 from hepgof.models.objective import Objective
 from hepgof.models.regions import build_regions
-from hepgof.models.support import Support, find_support, probe_points
+from hepgof.models.support import Support, find_one_sided, find_support, probe_points
 from hepgof.parameters import Parameter
 
 MAX_BINS = 200_000
@@ -154,10 +154,20 @@ class Model:
         return [(i, kink) for i, spec in enumerate(self.specs) for kink in spec.kinks]
 
     @cached_property
+    def one_sided(self) -> tuple[Ints, Floats]:
+        """The nuisances that may have a minimum on each side of 0: see `find_one_sided`."""
+        nuisances = self.support.free & self.constrained & (self.limits[2] == 1)
+        return find_one_sided(
+            self.objective, self.start, nuisances, self.counted & self.support.used
+        )
+
+    @cached_property
     def multimodal(self) -> bool:
         """Whether a local minimum calls for restarts."""
         curves = (getattr(s, "curve", None) for part in self.parts for s in part.samples)
-        return bool(self.kinks) or any(curve and curve.multimodal for curve in curves)
+        return bool(self.kinks or self.one_sided[0].size) or any(
+            curve and curve.multimodal for curve in curves
+        )
 
     @cached_property
     def block(self) -> int:

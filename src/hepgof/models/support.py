@@ -1,10 +1,10 @@
-"""Which bins a model can fill, and which parameters those bins feel."""
+"""Which bins a model can fill, and how its parameters act on them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from hepgof.arrays import Bools, Floats
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.models.objective import Objective
 
 
@@ -48,3 +48,25 @@ def find_support(objective: Objective, points: Floats, blind: Bools) -> tuple[Bo
         acting = (rates.local != 0).any(axis=0) & seen[region.rates.local_bins]
         felt[region.rates.local_columns[acting]] = True
     return used, felt
+
+
+def find_one_sided(
+    objective: Objective, point: Floats, nuisances: Bools, counts: Bools
+) -> tuple[Ints, Floats]:
+    """Return the nuisances whose shifts up and down have much in common, and that part.
+
+    It is relative to the rates, in each of the bins that hold `counts`.
+    """
+    even, total = np.zeros((nuisances.sum(), objective.bins)), np.zeros(objective.bins)
+    for region in objective.regions:
+        if region.rates.curved:
+            with np.errstate(all="ignore"):
+                rates = region.rates(np.where(nuisances, 0, point)[None])
+            assert rates.second is not None
+            # pyhf's polynomials have this curvature at 0 for a unit of shift at +-1.
+            picks = np.flatnonzero(nuisances)[:, None] == rates.columns.ravel()
+            even[:, region.bins] = picks @ rates.second[0] / 3.75
+            total[region.bins] = rates.total[0]
+    even = np.divide(even, total, np.zeros(even.shape), where=counts & (total > 0))
+    large = even**2 @ total > 0.1**2
+    return np.flatnonzero(nuisances)[large], even[large]
