@@ -1,3 +1,7 @@
+#!/usr/bin/env -S uv run --script
+# /// script
+# dependencies = ["nox>=2025.2.9"]
+# ///
 """Tasks for development. ``nox -l`` lists them."""
 
 import nox
@@ -42,7 +46,9 @@ def coverage(session):
     session.install("-e", ".[test]")
     options = "-n", "auto", "--cov", "--cov-report=", "--ignore=tests/reference"
     session.run("pytest", *options)
-    session.run("pytest", *options, "--cov-append", "-m", "kernels", env={"NUMBA_DISABLE_JIT": "1"})
+    # Python's own arithmetic warns where compiled code quietly gives infinity.
+    again = "--cov-append", "-m", "kernels", "-W", "ignore::RuntimeWarning"
+    session.run("pytest", *options, *again, env={"NUMBA_DISABLE_JIT": "1"})
     session.run("coverage", "report", "--skip-covered", "--show-missing", "--fail-under=95")
 
 

@@ -70,10 +70,10 @@ def test_a_browser_finds_every_figure_and_asks_for_nothing_else(page, tmp_path):
     )
     if browser is None:
         pytest.skip("Chromium is not installed")
-    probe = """<iframe src="/review.html" onload="document.body.textContent = 'widths:' +
+    probe = """<link rel="icon" href="data:,">
+        <iframe src="/review.html" onload="document.body.textContent = 'widths:' +
         [...this.contentDocument.images].map(i => i.naturalWidth) + ' resources:' +
-        this.contentWindow.performance.getEntriesByType('resource').length"></iframe>
-        <link rel="icon" href="data:,">"""
+        this.contentWindow.performance.getEntriesByType('resource').length"></iframe>"""
     requests = []
 
     class Handler(http.server.BaseHTTPRequestHandler):

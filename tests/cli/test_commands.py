@@ -174,7 +174,7 @@ def test_limits_and_significances():
     ("arguments", "sections"),
     [
         ("other.json", ["Goodness of fit"]),
-        ("f.root:peak -f Exponential --rule fisher --rebin 2", ["Envelope of peak"]),
+        ("f.root:peak -f PowerLaw --toys 0", ["Envelope of peak"]),
         (
             f"h.json -f Exponential {SIGNAL} --blind 120 130",
             ["Envelope of h", "Goodness of fit", "Bias"],
@@ -183,7 +183,7 @@ def test_limits_and_significances():
     ],
 )
 def test_the_report_holds_what_applies(arguments, sections):
-    assert run(f"report {arguments} --toys 40").exit_code == 0
+    assert run(f"report --toys 40 {arguments}").exit_code == 0
     text = Path("report.html").read_text(encoding="utf-8")
     assert [part.split(">")[1].split("<")[0] for part in text.split("<h2 id=")[1:]] == sections
 

@@ -95,6 +95,16 @@ def test_a_one_sided_systematic_has_its_lower_minimum_found():
     assert hepgof.fit_many(spec, datasets).deviance == pytest.approx(lowest, abs=0.01)
 
 
+def test_migrad_takes_over_what_the_batch_leaves_unfinished(monkeypatch):
+    model = hepgof.from_pyhf(every_modifier())
+    toys = model.sample({}, 5)
+    wanted = hepgof.fit_many(model, toys).deviance
+    monkeypatch.setattr("hepgof.fitting.newton.MAX_ROUNDS", 2)
+    found = hepgof.fit_many(model, toys)
+    assert found.converged.all()
+    assert found.deviance == pytest.approx(wanted, abs=1e-3)
+
+
 def test_a_flat_direction_has_no_error():
     spec = workspace({"c": ([9, 11], sample("a", [5, 5], MU, ("k", "normfactor", None)))})
     found = hepgof.fit(spec)

@@ -259,6 +259,18 @@ def test_combine_shares_the_signal_and_keeps_backgrounds_apart():
     assert {"a.slope1", "b.slope1"} < both.values.keys()
 
 
+def test_a_peak_takes_per_bin_modifiers_as_its_template_does():
+    counts, edges = falling(mu=3)
+    modifiers = [{"name": "mc", "type": "staterror", "data": (0.3 * peak_counts(edges)).tolist()}]
+    still = Gaussian(Shifted(125, {"scale": 0}), 2, events=60)
+    fits = [
+        hepgof.fit(spectrum((counts, edges), signal=signal, signal_modifiers=modifiers))
+        for signal in (still, (peak_counts(edges), edges))
+    ]
+    assert fits[0].deviance == pytest.approx(fits[1].deviance)
+    assert fits[0].deviance < hepgof.fit(spectrum((counts, edges), signal=PEAK)).deviance
+
+
 def test_chi_squares_bias_the_yield_as_is_known():
     data = falling(80, 4000)
     fits = {
