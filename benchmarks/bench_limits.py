@@ -1,7 +1,8 @@
 """Limits on the workspaces with a parameter of interest and 30 or more parameters.
 
 pyhf runs on JAX with SciPy, already compiled. Its root search fails on JAX, so its limit
-comes from a scan of 15 points over a range that it is told.
+comes from a scan of 15 points over a range that it is told. Where a peer's fit fails, there is
+no row.
 """
 
 import json
@@ -62,8 +63,9 @@ def _rows(name, spec):
         yield job, Row(f"{job}, `{name}`", "test", cpu_time(test), {"pyhf": one})
 
     theirs = nextstat.from_pyhf(json.dumps(spec))
-    peer = cpu_time(lambda: nextstat.hypotest_toys(mu, theirs, n_toys=8), repeat=1, warm=False) / 8
+    if not (peer := timed(lambda: nextstat.hypotest_toys(mu, theirs, n_toys=8), warm=False)):
+        return
     ours = (
         cpu_time(lambda: hepgof.hypotest(model, strength=mu, toys=500, workers=1), repeat=1) / 500
     )
-    yield "toy CLs", Row(f"toy CLs, `{name}`", "pair of toys", ours, {"NextStat": peer})
+    yield "toy CLs", Row(f"toy CLs, `{name}`", "pair of toys", ours, {"NextStat": peer / 8})
