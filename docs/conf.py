@@ -14,4 +14,5 @@ default_role = "literal"
 myst_heading_anchors = 3
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
-napoleon_use_ivar = True
+# As plain lists, the attributes of different results may share their names.
+napoleon_custom_sections = [("Attributes", "params_style")]
