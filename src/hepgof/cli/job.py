@@ -183,7 +183,9 @@ class Job:
 
 def mass_points(masses: tuple[float, float, float]) -> Any:
     """Return the masses from the first to the second number, in steps of the third."""
+    from hepgof.methods.mass_scan import MAX_MASSES
+
     low, high, step = masses
-    if not (step > 0 and 0 <= (high - low) / step < 10_000):
-        raise InputError("--masses takes LOW HIGH STEP, rising, for up to 10,000 masses")
+    if not (step > 0 and 0 <= (high - low) / step < MAX_MASSES):
+        raise InputError(f"--masses takes LOW HIGH STEP, rising, for up to {MAX_MASSES:,} masses")
     return low + step * np.arange(int((high - low) / step + 1e-9) + 1)

@@ -46,14 +46,9 @@ class Asymptotic:
         self.observed = ProfileCurve(model, column, search.record.best, width)
         self.observed.find_valleys(search.record.best, 9.0)
 
-    def statistic(self, curve: ProfileCurve, strengths: Floats) -> Floats:
-        """Return q-tilde on the data of `curve`."""
-        rises = curve.evaluate(strengths).total - curve.floor
-        return np.where(strengths > curve.centre, np.clip(rises, 0, 1e6), 0)
-
     def __call__(self, strengths: Floats) -> Tails:
         """Return CLs at each of `strengths`."""
-        q, asimov = (self.statistic(curve, strengths) for curve in (self.observed, self.asimov))
+        (q, _), (asimov, _) = _q_tilde(self.observed, strengths), _q_tilde(self.asimov, strengths)
         distance = np.sqrt(asimov)[:, None]
         beyond = (q + asimov) / (2 * np.sqrt(np.maximum(asimov, 1e-12)))
         root = np.column_stack([np.where(q <= asimov, np.sqrt(q), beyond), distance - SIGMAS])
@@ -101,9 +96,8 @@ class ByToys:
 
     def __call__(self, strengths: Floats) -> Tails:
         """Return CLs at each of `strengths`."""
-        search, curve = self.formulae.search, self.formulae.observed
-        observed = self.formulae.statistic(curve, strengths)
-        truths = curve.evaluate(strengths).values
+        search = self.formulae.search
+        observed, truths = _q_tilde(self.formulae.observed, strengths)
         # One set of background toys serves all strengths, in every call.
         without = self._run(search.null.values, strengths, truths, 0)
         cuts = np.quantile(without, special.ndtr(-SIGMAS), axis=0, method="inverted_cdf")
@@ -149,6 +143,13 @@ class ByToys:
         if not np.interp(limits[0], points, tails.background[:, 0]) * self.toys * alpha >= 1:
             raise FitError(f"{self.toys} toys are too few to find where CLs is {alpha:.3g}")
         return points, tails, np.append(limits[0], np.sort(limits[1:]))
+
+
+def _q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
+    """Return the statistic on the data of `curve`, and the fitted point, at each strength."""
+    found = curve.evaluate(strengths)
+    rises = np.clip(found.total - curve.floor, 0, 1e6)
+    return np.where(strengths > curve.centre, rises, 0), found.values
 
 
 def _crossing(points: Floats, cls: Floats, alpha: float) -> float:

@@ -31,10 +31,7 @@ from hepgof.models.combine import as_model
 from hepgof.models.model import Model
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
-from hepgof.toys.runner import Running, check_toys, run_toys
-
-MAX_KEPT = 300_000_000
-"""The most statistics, over all toys, tests and channels, that a result may hold."""
+from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
 
 PULL_TIE = 0.005
 

@@ -177,6 +177,12 @@ class GofResult(Result):
             residuals[name] = np.where(beyond, alone, ranked)
         return residuals
 
+    def worst_channels(self) -> list[str]:
+        """Return the channels in the order of their smallest p-value."""
+        return sorted(
+            self.channels, key=lambda c: min(t.pvalue or 1.0 for t in self.channels[c].values())
+        )
+
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`."""
         failed = np.vstack([run.failed_data for run in runs])

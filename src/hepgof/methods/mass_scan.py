@@ -22,10 +22,9 @@ from hepgof.models.combine import require_same_data
 from hepgof.tables import Table, interval, number
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, require_level, tail
-from hepgof.toys.runner import Running, check_toys, run_toys
+from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
 
 MAX_MASSES = 10_000
-MAX_KEPT = 300_000_000
 ENOUGH = 10
 """With fewer toys than this beyond the data, they have run out."""
 

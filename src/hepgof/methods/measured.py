@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from hepgof.errors import InputError, unknown
+from hepgof.errors import InputError
 from hepgof.models.model import Model
 
 
@@ -15,9 +15,7 @@ def released(
         raise InputError(
             "the model has no parameter of interest: add a signal, or name a parameter"
         )
-    if name not in model.parameters:
-        raise unknown("parameter", name, model.parameters)
-    column = model.index[name]
+    column = model.column(name)
     if (fixed or {}).get(name) is not None:
         raise InputError(f"{name!r} cannot be both measured and fixed")
     if model.fixed[column] and model.blind.any() and name not in (fixed or {}):

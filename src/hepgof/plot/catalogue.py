@@ -24,6 +24,7 @@ from hepgof.methods.selection import Selection
 from hepgof.methods.significance import Significance
 from hepgof.methods.spurious import SpuriousSignal
 from hepgof.plot import distributions, inference, spectra, studies
+from hepgof.plot.view import fit_of
 
 MOST_CHANNELS = 12
 """Of more channels than this, those that fit worst are drawn."""
@@ -44,11 +45,9 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                     yield f"toys of {name}", partial(distributions.gof, result, name)
             if result.toys and len(result.channels) > 1:
                 yield "p-values by channel", partial(distributions.pvalues, result)
-            yield from _of_fit(result, result.fit)
-        case FitResult():
-            yield from _of_fit(result, result)
-        case Rejection():
-            yield from _of_fit(result, result.fit)
+            yield from _of_fit(result)
+        case FitResult() | Rejection():
+            yield from _of_fit(result)
         case Selection():
             yield "orders", partial(spectra.orders, result)
             if (result.chosen or result.steps[0]).step.samples.size:
@@ -82,11 +81,12 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                 yield "limits", partial(inference.limits, result)
 
 
-def _of_fit(result: Any, fit: FitResult) -> Iterator[tuple[str, Drawing]]:
+def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
+    fit = fit_of(result)
     tests = result.channels if isinstance(result, GofResult) else {}
     names = [name for name, channel in fit.channels.items() if channel.used.any()]
     if tests and len(names) > MOST_CHANNELS:
-        names.sort(key=lambda name: min(test.pvalue or 1.0 for test in tests[name].values()))
+        names = [name for name in result.worst_channels() if name in names]
     for name in names[:MOST_CHANNELS]:
         yield f"fit in {name}", partial(spectra.fit, result, name)
         ordered = (tests.get(name, {}).get(test) for test in ("ks", "ad"))

@@ -76,10 +76,7 @@ def pvalues(result: GofResult, *, ax: Any = None) -> Any:
     if not result.toys:
         raise InputError("there are no toys to draw")
 
-    def smallest(channel: str) -> float:
-        return min(test.pvalue or 1.0 for test in result.channels[channel].values())
-
-    ax, worst = axes(ax), set(sorted(result.channels, key=smallest)[:MOST_CHANNELS])
+    ax, worst = axes(ax), set(result.worst_channels()[:MOST_CHANNELS])
     rows = [
         ("all channels", result.tests),
         *((c, t) for c, t in result.channels.items() if c in worst),

@@ -5,16 +5,11 @@ from typing import Any
 import numpy as np
 
 from hepgof.errors import InputError
-from hepgof.methods.fit import FitResult
 from hepgof.methods.gof_result import GofResult
 from hepgof.methods.scan_result import ScanResult
 from hepgof.methods.selection import Selection
 from hepgof.plot.canvas import axes, colour, legend, panel_below, text
-from hepgof.plot.view import View
-
-
-def _fit_of(result: Any) -> FitResult:
-    return result if isinstance(result, FitResult) else result.fit
+from hepgof.plot.view import View, fit_of
 
 
 def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
@@ -28,7 +23,7 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
     channel
         By default the first that is not all blind.
     """
-    view, ax = View(_fit_of(result).channels, channel), axes(ax)
+    view, ax = View(fit_of(result).channels, channel), axes(ax)
     lower, found = panel_below(ax, "Residual"), view.channel
     view.draw_data(ax)
     view.draw_curve(ax, found.expected, color=colour(0), label="Fit")
@@ -51,7 +46,7 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
 
     The arguments are those of `fit`.
     """
-    view, ax = View(_fit_of(result).channels, channel), axes(ax)
+    view, ax = View(fit_of(result).channels, channel), axes(ax)
     found = view.channel
     if view.points or len(found.axes) > 1:
         raise InputError(f"channel {view.name!r} has no cumulative: that needs counts on one axis")

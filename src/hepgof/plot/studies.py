@@ -9,6 +9,7 @@ from hepgof.errors import InputError
 from hepgof.methods.bias_result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
 from hepgof.methods.spurious import SpuriousSignal
 from hepgof.plot.canvas import axes, colour, legend, name_rows, text
+from hepgof.plot.view import fit_of
 from hepgof.toys.pvalues import ONE_SIGMA
 
 
@@ -106,7 +107,7 @@ def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
 
 def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
     """Draw the `most` pulled nuisances of a fit, or of a result that holds one."""
-    fit = getattr(result, "fit", result)
+    fit = fit_of(result)
     if not (pulls := fit.pulls):
         raise InputError("the fit has no constrained parameter")
     ax, names = axes(ax), sorted(pulls, key=lambda name: -abs(pulls[name]))[:most]

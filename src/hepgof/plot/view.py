@@ -10,10 +10,15 @@ import numpy as np
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.errors import unknown
-from hepgof.methods.fit import ChannelFit
+from hepgof.methods.fit import ChannelFit, FitResult
 from hepgof.plot.canvas import axis_label
 
 UNBINNED_BINS = 40
+
+
+def fit_of(result: Any) -> FitResult:
+    """Return a fit, or the one that a result holds."""
+    return result if isinstance(result, FitResult) else result.fit
 
 
 class View:
@@ -113,10 +118,9 @@ class View:
         reach = max(3.0, 1.1 * abs(heights).max())
         ax.set_ylim(-reach, reach)
 
-    def finish(self, ax: Any, lower: Any = None, *, counts: bool = True) -> None:
+    def finish(self, ax: Any, lower: Any, *, counts: bool = True) -> None:
         """Label the axes, shade what is blind, and pick the scale."""
-        bottom = ax if lower is None else lower
-        bottom.set_xlabel(self.label)
+        lower.set_xlabel(self.label)
         if counts:
             ax.set_ylabel("Value" if self.points else "Events / bin")
         if self.points:
@@ -124,7 +128,7 @@ class View:
         changes = np.diff(self.blind, prepend=False, append=False).nonzero()[0]
         for i, (low, high) in enumerate(self.edges[changes].reshape(-1, 2)):
             ax.axvspan(low, high, color="0.9", zorder=0, label=None if i else "Blind")
-            bottom.axvspan(low, high, color="0.9", zorder=0)
+            lower.axvspan(low, high, color="0.9", zorder=0)
         ax.set_xlim(self.edges[0], self.edges[-1])
         rates = self.grouped(self.channel.expected)[self.used]
         if counts and rates.size and rates.max() > 100 * max(rates.min(), 0.1):

@@ -20,6 +20,9 @@ from hepgof.toys.checkpoint import open_checkpoint
 from hepgof.toys.executors import check_executor, cores, finish, width
 
 MAX_TOYS = 100_000_000
+MAX_KEPT = 300_000_000
+"""The most statistics, over all its toys, that a result may hold."""
+
 PROGRESS_FROM = 3.0
 BATCH = 0.2
 """Seconds of work that a worker is handed at a time."""
