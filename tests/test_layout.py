@@ -9,7 +9,7 @@ LAYERS = [
     {"plot", "saving"},
     {"methods"},
     {"toys"},
-    {"fitting"},
+    {"builders", "fitting"},
     {"models"},
     {"shapes", "stats", "axes", "tables", "files", "examples"},
     {"parameters", "compiled", "arrays", "errors"},

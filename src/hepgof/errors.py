@@ -21,3 +21,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
         closest = difflib.get_close_matches(str(name), names, n=5, cutoff=0)
         hint = f"the closest of {len(names)} are {', '.join(map(repr, closest))}"
     return InputError(f"unknown {kind} {name!r}; {hint}")
+
+
+def refuse_repeats(names: Iterable[str], what: str) -> None:
+    """Refuse a name that stands twice: one of the two would be lost."""
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"{what} {name!r} is defined twice")
+        seen.add(name)

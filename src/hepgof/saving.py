@@ -22,21 +22,21 @@ from hepgof.models.model import Model
 VERSION = 1
 
 RESULTS = {
-    "BiasStudy": "bias_result",
-    "Comparison": "compare",
-    "EnvelopeSelection": "build_envelope",
+    "BiasStudy": "bias.result",
+    "Comparison": "selection.compare",
+    "EnvelopeSelection": "selection.envelope",
     "FitResult": "fit",
-    "GofResult": "gof_result",
-    "HypothesisTest": "limit",
-    "Limit": "limit",
+    "GofResult": "gof.result",
+    "HypothesisTest": "search.limit",
+    "Limit": "search.limit",
     "ManyFits": "fit",
-    "ManyRejections": "outliers",
-    "MassScan": "mass_scan",
-    "Rejection": "outliers",
-    "ScanResult": "scan_result",
-    "Selection": "selection",
-    "Significance": "significance",
-    "SpuriousSignal": "spurious",
+    "ManyRejections": "gof.outliers",
+    "MassScan": "search.mass_scan",
+    "Rejection": "gof.outliers",
+    "ScanResult": "intervals.result",
+    "Selection": "selection.orders",
+    "Significance": "search.significance",
+    "SpuriousSignal": "bias.spurious",
 }
 """What a file may hold, with the module in `hepgof.methods` of each."""
 

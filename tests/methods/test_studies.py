@@ -6,7 +6,7 @@ from scipy import special
 
 import hepgof
 from hepgof import InputError
-from hepgof.methods.pulls import measure_pulls
+from hepgof.methods.bias.pulls import measure_pulls
 from hepgof.shapes import Bernstein, Exponential, Gaussian, PowerLaw
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hepgof.models.counts import draw_counts
+from hepgof.models.likelihoods.sampling import draw_counts
 from hepgof.stats import saturated
 
 

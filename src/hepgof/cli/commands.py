@@ -9,7 +9,7 @@ import click
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.delivery import Output, toy_options
+from hepgof.cli.output import Output, toy_options
 from hepgof.errors import InputError
 
 AUTOMATIC = "Number of toys; 0 for the asymptotic formulae.  [default: toys where those fail]"
@@ -146,7 +146,7 @@ def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, 
 @_method
 def bias(job: Any, truths: list[str], penalties: list[str], rebuild: bool, **settings: Any) -> Any:
     """Measure the bias and the coverage of the signal strength."""
-    from hepgof.cli.phrases import number_or_word
+    from hepgof.cli.arguments import number_or_word
 
     return hepgof.bias_study(
         job.model(),

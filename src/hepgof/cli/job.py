@@ -10,7 +10,7 @@ import numpy as np
 
 import hepgof
 from hepgof.axes import Histogram
-from hepgof.cli.phrases import number_or_word, read_family, read_fixed, read_shape
+from hepgof.cli.arguments import number_or_word, read_family, read_fixed, read_shape
 from hepgof.cli.sources import cropped, is_workspace, patched, read_source, split
 from hepgof.errors import FitError, InputError
 from hepgof.shapes.peaks import Peak
@@ -183,7 +183,7 @@ class Job:
 
 def mass_points(masses: tuple[float, float, float]) -> Any:
     """Return the masses from the first to the second number, in steps of the third."""
-    from hepgof.methods.mass_scan import MAX_MASSES
+    from hepgof.methods.search.mass_scan import MAX_MASSES
 
     low, high, step = masses
     if not (step > 0 and 0 <= (high - low) / step < MAX_MASSES):

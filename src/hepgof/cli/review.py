@@ -9,7 +9,7 @@ import click
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.delivery import files_in, require_writable, show, toy_options
+from hepgof.cli.output import files_in, require_writable, show, toy_options
 from hepgof.errors import FitError
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from hepgof.axes import Histogram, is_histogram, read_categories
+from hepgof.builders.pyhf.schema import validate
 from hepgof.errors import InputError, unknown
 from hepgof.files import parse_json, read_json
-from hepgof.models.schema import validate
 
 
 def split(argument: str) -> tuple[str, str | None]:

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
-from hepgof.fitting.record import Record
+from hepgof.fitting.observed import ObservedFit
 from hepgof.models.model import Model
 
 FLAT = 1e-9
 """An eigenvalue of the Hessian, scaled to a unit diagonal, that counts as zero."""
 
 
-def covariance(model: Model, record: Record) -> tuple[Floats, Bools]:
+def covariance(model: Model, record: ObservedFit) -> tuple[Floats, Bools]:
     """Return the covariance of the active parameters, and which of them have an error.
 
     It is twice the inverse of the Hessian that MIGRAD was handed, as HESSE's is. But
@@ -43,7 +43,7 @@ def covariance(model: Model, record: Record) -> tuple[Floats, Bools]:
     return matrix, known
 
 
-def rough_error(model: Model, record: Record, column: int) -> float:
+def rough_error(model: Model, record: ObservedFit, column: int) -> float:
     """Return an error of the right size for one parameter, even where it has no parabola."""
     curvature = model.objective(record.best.values, model.observed).diagonal()[0, column]
     alone = min(math.sqrt(2 / max(curvature, 1e-100)), 1e3 * max(abs(record.point[column]), 1))

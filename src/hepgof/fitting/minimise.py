@@ -6,7 +6,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import unknown
-from hepgof.fitting.edges import BARRIERS, find_physical, follow_barrier
+from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
 from hepgof.fitting.kinks import across_kinks, smooth_piece
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend

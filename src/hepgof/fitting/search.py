@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.fitting.edges import BARRIERS
+from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.members import Members, fit_members, merged, penalty
 from hepgof.fitting.minimise import STANDARD, Precision, minimise
 from hepgof.models.model import Category, Model

@@ -1,1 +1,1 @@
-"""One module for each question that a model can be asked."""
+"""One package for each question that a model can be asked."""

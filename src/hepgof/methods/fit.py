@@ -11,13 +11,13 @@ from numpy.typing import ArrayLike
 
 from hepgof.arrays import Bools, Floats
 from hepgof.axes import Axis
+from hepgof.builders.combine import as_model
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.minuit import Deviance, migrad
-from hepgof.fitting.record import Record, fit_observed
+from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import profile
 from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
-from hepgof.models.combine import as_model
 from hepgof.models.model import Model
 from hepgof.tables import Table, number
 from hepgof.toys.blocks import Outcome
@@ -174,7 +174,7 @@ def fit(
     return summarise(model, fit_observed(model, minimizer), minimizer)
 
 
-def summarise(model: Model, record: Record, minimizer: str = "batched") -> FitResult:
+def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> FitResult:
     """Describe the fit to a model's observed data."""
     point, active = record.point, model.active(record.point).nonzero()[0]
     names, free = [model.specs[i].name for i in active], model.support.free[active]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from hepgof.arrays import Floats
+from hepgof.builders.pyhf.workspaces import from_pyhf
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision, minimise
-from hepgof.fitting.record import fit_observed
-from hepgof.models.from_pyhf import from_pyhf
+from hepgof.fitting.observed import fit_observed
 from hepgof.models.model import Model
 
 PRECISION = Precision(1e-8)

@@ -10,8 +10,9 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, as_floats, require, require_counts
 from hepgof.axes import Axis, Histogram
 from hepgof.errors import InputError, unknown
-from hepgof.models.chi_squares import Neyman, Pearson
-from hepgof.models.likelihoods import POISSON, Likelihood, Multinomial, Poisson
+from hepgof.models.likelihoods.base import Likelihood
+from hepgof.models.likelihoods.chi_squares import Neyman, Pearson
+from hepgof.models.likelihoods.poisson import POISSON, Multinomial, Poisson
 from hepgof.models.samples import ForeignSample, Sample
 from hepgof.shapes.base import Grid
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.compiled import kernel, plain
-from hepgof.models.counts import draw_counts
+from hepgof.models.likelihoods.sampling import draw_counts
 from hepgof.parameters import Parameter
 from hepgof.stats import poisson_deviance
 

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgof.arrays import Bools, Floats, Ints, as_floats, require_finite, whole_number
-from hepgof.errors import InputError, unknown
+from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice
 from hepgof.models.constraints import Constraints, with_auxiliary
-from hepgof.models.likelihoods import Likelihood
-from hepgof.models.modifiers import refuse_repeats
+from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.objective import Objective
 from hepgof.models.regions import build_regions
 from hepgof.models.support import Support, find_one_sided, find_support, probe_points

@@ -9,12 +9,11 @@ import numpy as np
 
 from hepgof.arrays import Ints
 from hepgof.models.channel import Channel
-from hepgof.models.foreign import Foreign
-from hepgof.models.histfactory import Templates
-from hepgof.models.likelihoods import Likelihood
-from hepgof.models.modifiers import PER_BIN
+from hepgof.models.factors.custom_modifiers import Foreign
+from hepgof.models.factors.histfactory import Templates
+from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.rates import Component, Shaped, Sum, Switch
-from hepgof.models.samples import ForeignSample, Member, Sample
+from hepgof.models.samples import PER_BIN, ForeignSample, Member, Sample
 
 PANEL = 10_000
 """The size of a Jacobian that repays the overhead of a region of its own."""

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from hepgof.arrays import Floats
 from hepgof.shapes.base import Curve
 
+PER_BIN = ("shapefactor", "shapesys", "staterror")
+"""The modifiers that have a parameter in each bin."""
+
 
 class Member(NamedTuple):
     """One alternative of a discrete choice: the choice's name, and its position there."""

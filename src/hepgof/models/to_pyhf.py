@@ -12,9 +12,8 @@ from hepgof.arrays import Bools, Floats
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice
-from hepgof.models.likelihoods import POISSON
-from hepgof.models.modifiers import PER_BIN
-from hepgof.models.samples import Modifier, Sample, Settings
+from hepgof.models.likelihoods.poisson import POISSON
+from hepgof.models.samples import PER_BIN, Modifier, Sample, Settings
 from hepgof.parameters import Parameter
 
 SHAPE = "hepgof_shape"

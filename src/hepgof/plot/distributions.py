@@ -9,10 +9,10 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
-from hepgof.methods.compare import Comparison
-from hepgof.methods.gof_result import GofResult
-from hepgof.methods.selection import Selection
-from hepgof.methods.significance import Significance
+from hepgof.methods.gof.result import GofResult
+from hepgof.methods.search.significance import Significance
+from hepgof.methods.selection.compare import Comparison
+from hepgof.methods.selection.orders import Selection
 from hepgof.plot.canvas import axes, colour, legend, name_rows, text
 
 MARKERS = "osD^v<>"

@@ -7,9 +7,9 @@ from scipy import special
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
-from hepgof.methods.limit import Limit
-from hepgof.methods.mass_scan import MassScan
-from hepgof.methods.scan_result import ScanResult
+from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.search.limit import Limit
+from hepgof.methods.search.mass_scan import MassScan
 from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, axes, colour, legend, text
 
 MOST_NAMED = 16

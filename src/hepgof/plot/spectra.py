@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from hepgof.errors import InputError
-from hepgof.methods.gof_result import GofResult
-from hepgof.methods.scan_result import ScanResult
-from hepgof.methods.selection import Selection
+from hepgof.methods.gof.result import GofResult
+from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.selection.orders import Selection
 from hepgof.plot.canvas import axes, colour, legend, panel_below, text
 from hepgof.plot.view import View, fit_of
 

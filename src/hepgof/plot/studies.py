@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from hepgof.errors import InputError
-from hepgof.methods.bias_result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
-from hepgof.methods.spurious import SpuriousSignal
+from hepgof.methods.bias.result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
+from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.plot.canvas import axes, colour, legend, name_rows, text
 from hepgof.plot.view import fit_of
 from hepgof.toys.pvalues import ONE_SIGMA

@@ -10,8 +10,8 @@ import jinja2
 
 from hepgof.errors import InputError
 from hepgof.files import PathLike, make_folder, write_file
-from hepgof.methods.build_envelope import EnvelopeSelection
 from hepgof.methods.result import Result
+from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.plot.catalogue import figures, file_names, render
 from hepgof.reporting.verdict import Finding, findings
 from hepgof.tables import Table, printable

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
 from hepgof.errors import InputError
-from hepgof.methods.bias_result import BiasStudy
-from hepgof.methods.build_envelope import EnvelopeSelection
-from hepgof.methods.compare import Comparison
+from hepgof.methods.bias.result import BiasStudy
+from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.methods.fit import FitResult
-from hepgof.methods.gof_result import TOO_GOOD, GofResult
-from hepgof.methods.limit import HypothesisTest, Limit
-from hepgof.methods.mass_scan import MassScan
-from hepgof.methods.outliers import Rejection
-from hepgof.methods.scan_result import ScanResult
-from hepgof.methods.selection import Selection
-from hepgof.methods.significance import Significance
-from hepgof.methods.spurious import SpuriousSignal
+from hepgof.methods.gof.outliers import Rejection
+from hepgof.methods.gof.result import TOO_GOOD, GofResult
+from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.search.limit import HypothesisTest, Limit
+from hepgof.methods.search.mass_scan import MassScan
+from hepgof.methods.search.significance import Significance
+from hepgof.methods.selection.compare import Comparison
+from hepgof.methods.selection.envelope import EnvelopeSelection
+from hepgof.methods.selection.orders import Selection
 from hepgof.tables import interval, number
 
 THRESHOLD = 0.05

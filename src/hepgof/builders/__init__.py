@@ -1,0 +1,1 @@
+"""The ways in: each turns what a user has into a `Model`."""

@@ -1,0 +1,215 @@
+"""Models made of other models: several categories, or a choice among them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hepgof.axes import is_histogram
+from hepgof.builders.histograms import from_histograms
+from hepgof.builders.pyhf.workspaces import from_pyhf
+from hepgof.errors import InputError
+from hepgof.models.channel import Channel
+from hepgof.models.choice import Choice, choice_key
+from hepgof.models.envelope import Envelope
+from hepgof.models.model import Model
+from hepgof.models.samples import ForeignSample, Member, Sample
+from hepgof.parameters import merge_parameters
+from hepgof.shapes import Shape
+
+WHOLE = "model"
+"""The name of a choice among whole models."""
+
+
+def as_model(
+    source: Any, data: Any = None, fixed: Mapping[str, float | None] | None = None, **options: Any
+) -> Model:
+    """Return the model that a method's ``model``, ``data`` and ``fixed`` arguments describe.
+
+    The `options` that are not None go to the function that builds it.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
+    if isinstance(source, tuple) and len(source) == 2 and hasattr(source[0], "main_model"):
+        source, data = source
+    if isinstance(source, Envelope | Model):
+        if options:
+            raise InputError(f"pass {' and '.join(options)} when you build the model")
+        model = _choice_among(source) if isinstance(source, Envelope) else source
+        return (model if data is None else model.with_data(data)).fix(fixed)
+    if hasattr(source, "main_model") or (
+        isinstance(source, Mapping) and not _holds_histograms(source)
+    ):
+        if options.pop("likelihood", "poisson") != "poisson":
+            raise InputError("a pyhf model has the Poisson likelihood")
+        return from_pyhf(source, data, **options).fix(fixed)
+    if data is None:
+        raise InputError(
+            "expected a hepgof.Model, a pyhf workspace, a pyhf.Model with its data, or a "
+            f"predicted histogram with the data; got {type(source).__name__} alone"
+        )
+    return from_histograms(source, data, **options).fix(fixed)
+
+
+def _holds_histograms(source: Mapping[str, Any]) -> bool:
+    return any(is_histogram(each) or isinstance(each, tuple) for each in source.values())
+
+
+def combine(models: Iterable[Any] | Mapping[str, Any]) -> Model:
+    """Join models of separate data into one.
+
+    Parameters are shared by name: the parameter of interest, the nuisances and pyhf's
+    free factors. A background's own parameters start with the name of their channel,
+    so they stay apart. Channels of the same name get the suffixes ``_1``, ``_2``, ...
+
+    Parameters
+    ----------
+    models
+        A list of models or workspaces. In a dictionary, each key names the channel of
+        a model that has one, and is put before the names of several.
+    """
+    if isinstance(models, Mapping):
+        listed = [_named(as_model(model), str(name)) for name, model in models.items()]
+    else:
+        listed = [as_model(model) for model in models]
+    if not listed:
+        raise InputError("combine needs at least one model")
+    uses = Counter(name for model in listed for name in model.channels)
+    listed = [
+        _renamed(model, {name: f"{name}_{i}" for name in model.channels if uses[name] > 1})
+        for i, model in enumerate(listed, 1)
+    ]
+    choices = [choice for model in listed for choice in model.choices]
+    if sum(choice.name == WHOLE for choice in choices) > 1:
+        raise InputError("only one of the combined models may be an envelope of whole models")
+    return Model(
+        [part for model in listed for part in model.parts],
+        merge_parameters([spec for model in listed for spec in model.specs]),
+        poi=_common_poi(listed),
+        choices=choices,
+        notes=list(dict.fromkeys(note for model in listed for note in model.notes)),
+    )
+
+
+def _common_poi(models: Iterable[Model]) -> str | None:
+    names = sorted({model.poi for model in models if model.poi})
+    if len(names) > 1:
+        raise InputError(f"the models have different parameters of interest: {names}")
+    return names[0] if names else None
+
+
+def _named(model: Model, name: str) -> Model:
+    return _renamed(
+        model, {old: name if len(model.parts) == 1 else f"{name}_{old}" for old in model.channels}
+    )
+
+
+def _renamed(model: Model, channels: Mapping[str, str]) -> Model:
+    """Rename channels, with the parameters and the envelopes that are named after them."""
+    if not channels:
+        return model
+    keys = {choice_key(old): choice_key(new) for old, new in channels.items()}
+
+    def rename(name: str) -> str:
+        old = next((old for old in channels if name.startswith(f"{old}.")), None)
+        return keys.get(name, name) if old is None else channels[old] + name.removeprefix(old)
+
+    parts = [
+        replace(
+            part,
+            name=channels.get(part.name, part.name),
+            samples=tuple(_with_names(s, rename) for s in part.samples),
+        )
+        for part in model.parts
+    ]
+    choices = [
+        replace(
+            choice,
+            name=channels.get(choice.name, choice.name),
+            own=tuple(frozenset(map(rename, own)) for own in choice.own),
+            channels=tuple(channels.get(name, name) for name in choice.channels),
+        )
+        for choice in model.choices
+    ]
+    specs = [replace(spec, name=rename(spec.name)) for spec in model.specs]
+    return Model(parts, specs, poi=model.poi, choices=choices, notes=model.notes)
+
+
+def _with_names(
+    sample: Sample | ForeignSample, rename: Callable[[str], str]
+) -> Sample | ForeignSample:
+    member = sample.member and sample.member._replace(choice=rename(sample.member.choice))
+    if isinstance(sample, ForeignSample):
+        return replace(sample, parameters=tuple(map(rename, sample.parameters)), member=member)
+    modifiers = tuple(
+        replace(m, name=rename(m.name), parameters=tuple(map(rename, m.parameters)))
+        for m in sample.modifiers
+    )
+    names = tuple(map(rename, sample.curve_parameters))
+    return replace(sample, modifiers=modifiers, curve_parameters=names, member=member)
+
+
+def _choice_among(envelope: Envelope) -> Model:
+    """Return the model in which a choice picks one of the envelope's whole models."""
+    if any(
+        isinstance(member, Shape) or is_histogram(member) for member in envelope.members.values()
+    ):
+        raise InputError("an envelope of shapes or templates is a background: pass it to spectrum")
+    members = {name: as_model(member) for name, member in envelope.members.items()}
+    require_same_data(members)
+    if any(model.choices for model in members.values()):
+        raise InputError("a member of an envelope of models may not hold an envelope itself")
+    poi = _common_poi(members.values())
+    # A nuisance is common to the members only if they all describe it alike.
+    variants = Counter(
+        spec.name for spec in {spec for model in members.values() for spec in model.specs}
+    )
+    samples: dict[str, list[Sample | ForeignSample]] = {}
+    specs, own = [], []
+    for position, (name, model) in enumerate(members.items()):
+        names = {n: n if variants[n] == 1 or n == poi else f"{name}.{n}" for n in model.parameters}
+        member = Member(choice_key(WHOLE), position)
+        for part in model.parts:
+            renamed = (_with_names(sample, lambda n: names.get(n, n)) for sample in part.samples)  # noqa: B023
+            samples.setdefault(part.name, []).extend(
+                replace(each, member=member) for each in renamed
+            )
+        specs += [replace(spec, name=names[spec.name]) for spec in model.specs]
+        own.append(frozenset(names.values()) - {poi})
+    first = next(iter(members.values()))
+    return Model(
+        [replace(part, samples=tuple(samples[part.name])) for part in first.parts],
+        merge_parameters(specs),
+        poi=poi,
+        choices=[
+            Choice(WHOLE, tuple(members), tuple(own), tuple(first.channels), envelope.penalty)
+        ],
+        notes=first.notes,
+    )
+
+
+def require_same_data(models: Mapping[str, Model]) -> None:
+    """Refuse models that do not describe the same observations in the same way."""
+    (label, first), *others = models.items()
+    for name, model in others:
+        if model.channels != first.channels:
+            raise InputError(
+                f"{name} has the channels {model.channels} and {label} has {first.channels}"
+            )
+        for ours, theirs in zip(model.parts, first.parts, strict=True):
+            if difference := _difference(ours, theirs):
+                raise InputError(
+                    f"the data of {name} and {label} differ in channel {ours.name!r}: {difference}"
+                )
+
+
+def _difference(a: Channel, b: Channel) -> str | None:
+    if a.size != b.size:
+        return f"{a.size} and {b.size} bins"
+    if not np.array_equal(a.blind, b.blind):
+        return "other bins are blind"
+    if not (same := np.isclose(a.observed, b.observed, rtol=1e-12, atol=0, equal_nan=True)).all():
+        i = int(same.argmin())
+        return f"bin {i} holds {a.observed[i]:g} and {b.observed[i]:g}"
+    return None if a.likelihood.matches(b.likelihood) else "their likelihoods or variances differ"

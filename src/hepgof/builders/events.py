@@ -1,0 +1,117 @@
+"""Models of unbinned events."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgof.arrays import Floats, as_floats, require, require_finite, whole_number
+from hepgof.axes import Axis, Histogram
+from hepgof.builders.spectra import describe_channel
+from hepgof.errors import InputError
+from hepgof.models.channel import observe
+from hepgof.models.envelope import Envelope
+from hepgof.models.likelihoods.unbinned import Events
+from hepgof.models.model import MAX_BINS, Model
+from hepgof.shapes import Reweighted, Shape
+from hepgof.shapes.peaks import Peak
+from hepgof.shapes.positions import nominal
+
+MAX_EVENTS = 10_000_000
+BINS = 200
+
+
+def unbinned(
+    events: ArrayLike,
+    range: tuple[float, float],
+    *,
+    background: Any,
+    signal: Peak | None = None,
+    signal_modifiers: Iterable[Mapping[str, Any]] = (),
+    extended: bool = True,
+    blind: Any = None,
+    name: str = "events",
+    bins: int | None = None,
+) -> Model:
+    """Build a model of unbinned events: a background, and ``mu`` times a peak.
+
+    The likelihood is the product of the densities at the events. The tests are the
+    unbinned Kolmogorov-Smirnov and Anderson-Darling ones.
+
+    Parameters
+    ----------
+    events
+        The value of each event, all within `range`.
+    background, signal, name
+        As for `spectrum`, but histograms have no density and cannot be used.
+    signal_modifiers
+        pyhf ``normsys`` and ``normfactor`` dictionaries.
+    extended
+        Whether the number of events is Poisson distributed. If not, the fitted total
+        is held to it and every toy has as many.
+    blind
+        A range ``(low, high)``, or a list of them. The events there are dropped unread.
+    bins
+        The number of narrow bins for Asimov data and plots, not for the fit. By default
+        200, doubled until they are half as wide as the peak. Models that are compared
+        need the same.
+    """
+    low, high = _ranges(range, "range")[0]
+    windows = np.empty((0, 2)) if blind is None else _ranges(blind, "blind")
+    values = as_floats(events, "the events")
+    if values.ndim != 1:
+        raise InputError(f"the events must be a flat list, not of shape {values.shape}")
+    if values.size > MAX_EVENTS:
+        raise InputError(f"there are {values.size:,} events; the limit is {MAX_EVENTS:,}")
+    require_finite(values, "the events", "entry")
+    inside = (low <= values) & (values <= high)
+    require(inside, values, "the events", f"is outside the range [{low:g}, {high:g}]", "entry")
+    for start, stop in windows:
+        values = values[(values < start) | (values > stop)]
+    _require_densities(background, signal, signal_modifiers := list(signal_modifiers))
+
+    edges = _edges(low, high, windows, signal, bins)
+    counts = np.histogram(values, edges)[0].astype(np.float64)
+    histogram = Histogram(counts, (Axis(edges),), counts)
+    channel = observe(name, histogram, windows if windows.size else None)
+    model = describe_channel(channel, background, signal, signal_modifiers)
+    spare = 30 + round(6 * math.sqrt(values.size)) if extended else 1
+    likelihood = Events(edges, values.size + spare, extended)
+    channel = replace(
+        model.parts[0],
+        observed=likelihood.dataset(values),
+        blind=np.pad(channel.blind, (0, likelihood.places)),
+        likelihood=likelihood,
+    )
+    return Model([channel], model.specs, poi=model.poi, choices=model.choices)
+
+
+def _ranges(source: Any, what: str) -> Floats:
+    ends = np.atleast_2d(as_floats(source, what))
+    if ends.shape[1:] != (2,) or not (np.isfinite(ends).all() and (ends[:, 0] < ends[:, 1]).all()):
+        raise InputError(f"{what} must be (low, high) with low below high, not {source!r}")
+    return ends
+
+
+def _require_densities(background: Any, signal: Any, modifiers: list[Mapping[str, Any]]) -> None:
+    members = background.members.values() if isinstance(background, Envelope) else [background]
+    for each in [*members, *([] if signal is None else [signal])]:
+        if isinstance(each, Reweighted) or not isinstance(each, Shape | type):
+            raise InputError("a histogram has no density at an event: use a shape, or spectrum")
+    if any(each.get("type") not in ("normsys", "normfactor") for each in modifiers):
+        raise InputError("an unbinned signal takes only normsys and normfactor modifiers")
+
+
+def _edges(low: float, high: float, windows: Floats, signal: Any, bins: int | None) -> Floats:
+    """Return even bins, with the ends of the blind windows among their edges."""
+    if bins is None:
+        width = nominal(signal.sigma, "sigma") if isinstance(signal, Peak) else math.inf
+        doublings = math.ceil(math.log2(max(2 * (high - low) / width / BINS, 1)))
+        bins = min(BINS * 2**doublings, MAX_BINS // 2)
+    even = np.linspace(low, high, 1 + whole_number(bins, "bins", 2, MAX_BINS // 2))
+    ends = windows[(low < windows) & (windows < high)]
+    apart = (abs(even[1:-1, None] - ends) > 0.3 * (even[1] - even[0])).all(axis=1)
+    return np.unique([low, high, *even[1:-1][apart], *ends])

@@ -1,0 +1,78 @@
+"""The fit to the observed data, which ends in MIGRAD."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.errors import FitError
+from hepgof.fitting.minimise import AGREEMENT, Precision
+from hepgof.fitting.minuit import Deviance, confirm
+from hepgof.fitting.search import Profile, profile
+from hepgof.models.model import Model
+
+TOLERANCE = 1e-10
+MAX_MINUIT_PARAMETERS = 1000
+"""Minuit's own linear algebra takes minutes beyond this."""
+
+
+class ObservedFit(NamedTuple):
+    """The minimum for the observed data, as a batch of one, and the cost that MIGRAD saw."""
+
+    best: Profile
+    cost: Deviance | None = None
+
+    @property
+    def point(self) -> Floats:
+        """The parameters and the choices at the minimum."""
+        return np.asarray(self.best.values[0])
+
+
+def fit_observed(
+    model: Model, minimizer: str = "batched", start: Floats | None = None
+) -> ObservedFit:
+    """Fit a model's data as its toys are fitted, and confirm the minimum with MIGRAD.
+
+    Raises
+    ------
+    FitError
+        If the fit, or that of any member of an envelope, fails.
+    """
+    precision = Precision.named(minimizer, TOLERANCE)
+    point = model.start if start is None else np.where(model.fixed, model.start, start)
+    for _ in range(5):
+        best = profile(model, model.observed, point[None], None, precision)
+        _require_sound(model, best)
+        point = best.values[0]
+        free = model.support.free & model.active(point)
+        if not 0 < free.sum() <= MAX_MINUIT_PARAMETERS:
+            return ObservedFit(best)
+        low, high, _ = model.limits
+        bounds = np.where(free, low, point), np.where(free, high, point)
+        cost = Deviance(model, model.observed[0], point, bounds)
+        lowest, point = confirm(cost)
+        if not lowest < best.deviance[0] - AGREEMENT:
+            return ObservedFit(best, cost)
+    raise FitError("the fit did not settle: MIGRAD keeps finding lower points")
+
+
+def _require_sound(model: Model, best: Profile) -> None:
+    for choice, totals in zip(model.choices, best.members, strict=True):
+        failed = [choice.members[i] for i in choice.allowed if not np.isfinite(totals[0, i])]
+        if failed and np.isfinite(best.deviance[0]):
+            raise FitError(
+                f"member {failed[0]!r} of envelope {choice.name!r} cannot be fitted: "
+                "some bin with events expects none, or a negative number"
+            )
+    if not np.isfinite(best.deviance[0]):
+        expected, data = model.objective.expected(best.values)[0], model.observed[0, : model.bins]
+        bad = (
+            model.counted & model.support.used & (~(expected >= 0) | ((expected == 0) & (data > 0)))
+        )
+        where = int(bad.argmax())
+        detail = f": {model.locate(where)} expects {expected[where]:g} events" if bad.any() else ""
+        raise FitError(f"no parameter values were found at which the data are possible{detail}")
+    if not best.converged[0]:
+        raise FitError(
+            f"the fit did not converge; it stopped at a deviance of {best.deviance[0]:.6g}"
+        )

@@ -1,0 +1,1 @@
+"""Does the choice of background bias the signal?"""

@@ -1,0 +1,203 @@
+"""Does the choice of background bias the signal, and do the intervals cover?"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hepgof.arrays import Floats, as_floats, require_finite
+from hepgof.axes import is_histogram
+from hepgof.builders.combine import as_model, require_same_data
+from hepgof.builders.variations import (
+    background_channels,
+    channel_alone,
+    unblinded,
+    with_backgrounds,
+)
+from hepgof.errors import FitError, InputError, unknown
+from hepgof.fitting.observed import fit_observed
+from hepgof.methods.bias.result import BiasRow, BiasStudy
+from hepgof.methods.bias.toys import BiasToys, Procedure
+from hepgof.methods.measured import released
+from hepgof.methods.result import provenance
+from hepgof.methods.selection.envelope import build_envelope
+from hepgof.models.envelope import read_penalty
+from hepgof.models.model import Model
+from hepgof.shapes import Shape
+from hepgof.toys.runner import Running, check_toys, run_toys
+
+REBUILT_BLOCK = 8
+
+
+def bias_study(
+    model: Any,
+    *,
+    truths: Iterable[Any] | Mapping[str, Any] | None = None,
+    injected: ArrayLike = (0, 1),
+    toys: int = 2000,
+    singles: bool = False,
+    penalties: Iterable[float | str] = (),
+    pull: str = "facing",
+    rebuild: Procedure | Iterable[Any] | None = None,
+    seed: int = 0,
+    fixed: Mapping[str, float | None] | None = None,
+    **running: Unpack[Running],
+) -> BiasStudy:
+    """Fit toys from several true backgrounds, and measure the signal's pull and coverage.
+
+    Each truth is fitted to the data with the signal strength fixed at the injected value.
+    With blind data that fit sees only the sidebands, and the toys cover the whole range.
+    The pull is the fitted minus the true strength, over the side of the 68% interval that
+    faces the truth. The strength's bounds are lifted, since a bound would pile up the pulls.
+
+    Parameters
+    ----------
+    truths
+        By default each member of the envelope; where a category lacks it, that one's best.
+        Otherwise a list, or a dictionary that names them, of members' names, shapes,
+        templates, whole models, or mappings from channels to members, shapes or templates.
+    injected
+        The true signal strengths.
+    singles
+        Also fit the toys with each member alone.
+    penalties
+        Also fit the toys with each of these penalties in place of the envelope's own.
+    pull
+        ``"half"`` divides by half the interval's width instead.
+    rebuild
+        Also repeat the choice of the background inside each toy. This is a function from
+        a toy's ``(counts, edges)`` to a shape or an `Envelope`; or a list of families, for
+        `build_envelope` with asymptotic p-values, and with the model's signal and blind bins.
+    model, toys, seed, fixed, **running
+        As for `gof`.
+    """
+    check_toys(toys, seed, least=2)
+    if pull not in ("facing", "half"):
+        raise unknown("pull", pull, ("facing", "half"))
+    strengths = as_floats(injected, "injected").ravel()
+    require_finite(strengths, "injected", "entry")
+    model = as_model(model, None, fixed)
+    cases = _truths(model, truths)
+    if not cases or not strengths.size:
+        raise InputError("a bias study needs at least one truth and one injected signal")
+    if model.poi is None:
+        raise InputError("the model has no parameter of interest: add a signal")
+    penalties = [read_penalty(each) for each in penalties]
+    procedures = {} if rebuild is None else _procedures(model, rebuild)
+
+    rows: list[BiasRow] = []
+    for t, (name, case) in enumerate(cases.items()):
+        for k, strength in enumerate(strengths.tolist()):
+            try:
+                truth = case.fix({model.poi: strength})
+                point = fit_observed(truth).best.values
+            except FitError as error:
+                raise FitError(f"truth {name!r} at {model.poi} = {strength:g}: {error}") from None
+            expected = _expected(truth, point, name)
+            whole, _ = released(unblinded(model, expected), None, fixed)
+            whole = whole.within(model.poi, -math.inf, math.inf)
+            fits = _fits(whole, penalties, singles)
+            task = BiasToys.of(unblinded(truth, expected), point, fits, strength, pull, procedures)
+            block = REBUILT_BLOCK if procedures else whole.block
+            found = run_toys(task, toys, seed, block, (t, k), **running).stacked
+            labels = [*fits, *["rebuilt"] * bool(procedures)]
+            rows += [_row(name, strength, each, i, found, toys) for i, each in enumerate(labels)]
+    settings = {"truths": list(cases), "injected": strengths.tolist(), "fits": labels, "pull": pull}
+    record = provenance("bias_study", model, *cases.values(), seed=seed, **settings)
+    return BiasStudy(tuple(rows), record)
+
+
+def _members(model: Model) -> list[str]:
+    return list(dict.fromkeys(c.members[i] for c in model.choices for i in c.allowed))
+
+
+def _with_member(model: Model, member: str) -> Model:
+    if member not in _members(model):
+        raise unknown("member", member, _members(model))
+    return model.choose({c.name: member for c in model.choices if member in c.members})
+
+
+def _truths(model: Model, truths: Iterable[Any] | Mapping[str, Any] | None) -> dict[str, Model]:
+    def build(truth: Any) -> Model:
+        if isinstance(truth, Model):
+            require_same_data({"the model": model, "a truth": truth})
+            return truth
+        if isinstance(truth, str):
+            return _with_member(model, truth)
+        each = (
+            truth
+            if isinstance(truth, Mapping)
+            else dict.fromkeys(background_channels(model), truth)
+        )
+        members = {name: part for name, part in each.items() if isinstance(part, str)}
+        others = {name: part for name, part in each.items() if name not in members}
+        return (model if each and not others else with_backgrounds(model, others)).choose(
+            members or None
+        )
+
+    if truths is None:
+        return {name: build(name) for name in _members(model)} or {"the model": model}
+    if isinstance(truths, str | Shape | Model) or is_histogram(truths):
+        truths = [truths]
+    if not isinstance(truths, Mapping):
+        listed = list(truths)
+        names = [
+            str(t) if isinstance(t, str | Shape) else f"truth {i}" for i, t in enumerate(listed)
+        ]
+        truths = dict(zip(names, listed, strict=True))
+    return {str(name): build(truth) for name, truth in truths.items()}
+
+
+def _expected(truth: Model, point: Floats, name: str) -> Floats:
+    expected = truth.objective.expected(point)[0]
+    if (bad := truth.counted & ~(expected >= 0)).any():
+        raise FitError(f"truth {name!r} is negative in the blind {truth.locate(int(bad.argmax()))}")
+    return np.asarray(expected)
+
+
+def _fits(model: Model, penalties: Sequence[Any], singles: bool) -> dict[str, Model]:
+    fits = {"envelope" if model.choices else "the model": model}
+    for penalty in penalties:
+        choices = tuple(replace(choice, penalty=penalty) for choice in model.choices)
+        label = penalty if isinstance(penalty, str) else f"{penalty:g}"
+        fits[f"envelope, penalty {label}"] = model.variant(choices=choices)
+    return fits | {name: _with_member(model, name) for name in _members(model) if singles}
+
+
+def _procedures(model: Model, rebuild: Procedure | Iterable[Any]) -> dict[str, Procedure]:
+    parts = [part for part in model.parts if part.grid]
+    if not parts or not model.counted.all():
+        raise InputError("rebuild needs histograms with a fitted background")
+    if callable(rebuild):
+        return {part.name: rebuild for part in parts}
+    penalty = model.choices[0].penalty if model.choices else 1.0
+
+    def default(name: str) -> Procedure:
+        def procedure(toy: tuple[Floats, Floats]) -> Any:
+            alone = channel_alone(model, name, toy[0])
+            return build_envelope(
+                lambda shape: with_backgrounds(alone, {name: shape}),
+                rebuild,
+                penalty=penalty,
+                toys=0,
+            ).envelope
+
+        return procedure
+
+    return {part.name: default(part.name) for part in parts}
+
+
+def _row(
+    truth: str, injected: float, fit: str, i: int, found: Mapping[str, Any], toys: int
+) -> BiasRow:
+    fitted, pulls, rises = found[f"numbers {i}"].T
+    if pulls.size < 2:
+        raise FitError(f"{toys - pulls.size} of {toys} toys of {truth!r} failed with {fit!r}")
+    wins = Counter(found[f"winners {i}"].tolist())
+    return BiasRow(
+        truth, injected, fit, fitted, pulls, rises, dict(wins.most_common()), toys - pulls.size
+    )

@@ -1,0 +1,104 @@
+"""The toys of a bias study."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.builders.variations import with_backgrounds
+from hepgof.errors import FitError
+from hepgof.fitting.search import profile
+from hepgof.methods.bias.pulls import measure_pulls
+from hepgof.methods.selection.pairs import translate
+from hepgof.models.envelope import Envelope
+from hepgof.models.model import Model
+from hepgof.shapes import Shape
+from hepgof.toys.blocks import Outcome
+
+Procedure = Callable[[Any], Any]
+"""Chooses a background for a toy's ``(counts, edges)``."""
+
+
+@dataclass(frozen=True, eq=False)
+class BiasToys:
+    """Draws toys from a truth, and measures their pulls with each of `fits` from its start."""
+
+    truth: Model
+    point: Floats
+    fits: Sequence[tuple[Model, Floats]]
+    injected: float
+    width: float
+    facing: bool
+    procedures: Mapping[str, Procedure]
+
+    @classmethod
+    def of(
+        cls,
+        truth: Model,
+        point: Floats,
+        fits: Mapping[str, Model],
+        injected: float,
+        pull: str,
+        procedures: Mapping[str, Procedure],
+    ) -> "BiasToys":
+        """Start each fit from its minimum on the truth's Asimov data."""
+        first = next(iter(fits.values()))
+        column = first.index[str(first.poi)]
+        asimov = translate(truth.asimov(point), truth, first, first.constraints.data[None])
+        starts = [profile(model, asimov, model.start[None]).values for model in fits.values()]
+        width = math.sqrt(2 / max(first.objective(starts[0], asimov).diagonal()[0, column], 1e-12))
+        pairs = list(zip(fits.values(), starts, strict=True))
+        return cls(truth, point, pairs, injected, width, pull == "facing", procedures)
+
+    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+        """Return, for each fit, the numbers and the winners of the toys that it could fit."""
+        first = self.fits[0][0]
+        # A nuisance that the truth lacks is at its nominal value.
+        auxiliary = (
+            first.draw(rng, first.start[None], size) if first.constraints.data.size else None
+        )
+        data = self.truth.draw(rng, self.point, size)
+        own = data[:, :0] if auxiliary is None else auxiliary[:, first.bins :]
+        data = translate(data, self.truth, first, own)
+        found = [[self._measure(model, data, start)] for model, start in self.fits]
+        if self.procedures:
+            found.append([each for row in data for each in self._rebuilt(first, row)])
+        stacked = {}
+        for i, parts in enumerate(found):
+            stacked[f"numbers {i}"] = np.vstack([np.empty((0, 3)), *(part[0] for part in parts)])
+            stacked[f"winners {i}"] = np.array(
+                [name for part in parts for name in part[1]], dtype=str
+            )
+        return Outcome(stacked)
+
+    def _measure(self, model: Model, data: Floats, start: Floats) -> tuple[Floats, list[str]]:
+        found = measure_pulls(model, data, start, self.injected, self.width, facing=self.facing)
+        winners = [
+            choice.members[pick]
+            if len(model.choices) == 1
+            else f"{choice.name}: {choice.members[pick]}"
+            for choice, picks in zip(model.choices, found.picks[found.good].T, strict=True)
+            for pick in picks
+            if len(choice.allowed) > 1 or self.procedures
+        ]
+        return np.column_stack(found[1:4])[found.good], winners
+
+    def _rebuilt(self, model: Model, row: Floats) -> list[tuple[Floats, list[str]]]:
+        """Measure one toy with the backgrounds that it chooses itself; nothing if it has none."""
+        counts, parts = np.nan_to_num(row), {part.name: part for part in model.parts}
+        try:
+            chosen = {
+                name: procedure((counts[model.slices[name]], parts[name].axes[0].edges))
+                for name, procedure in self.procedures.items()
+            }
+        except FitError:
+            return []
+        if any(each is None for each in chosen.values()):
+            return []
+        named = {n: Envelope([b]) if isinstance(b, Shape) else b for n, b in chosen.items()}
+        own = with_backgrounds(model, named)
+        data = translate(row[None], model, own, own.constraints.data[None])
+        return [self._measure(own, data, own.start[None])]

@@ -1,0 +1,1 @@
+"""Does the model describe the data, and which points spoil it?"""

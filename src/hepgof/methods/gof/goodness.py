@@ -1,0 +1,238 @@
+"""Does the model describe the data?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+from scipy import special
+
+from hepgof import stats
+from hepgof.arrays import Floats
+from hepgof.builders.combine import as_model
+from hepgof.errors import InputError
+from hepgof.fitting.influence import fitted_pulls
+from hepgof.fitting.minimise import Precision
+from hepgof.fitting.observed import fit_observed
+from hepgof.fitting.search import profile
+from hepgof.methods.fit import summarise
+from hepgof.methods.gof.result import GofResult, Test, WindowPlace, assess
+from hepgof.methods.gof.statistics import (
+    CHI_SQUARES,
+    DEFAULT_TESTS,
+    ORDERED,
+    Statistics,
+    Tester,
+    Tests,
+    read_tests,
+)
+from hepgof.methods.result import provenance
+from hepgof.models.channel import Blind, Channel
+from hepgof.models.model import Model
+from hepgof.toys.blocks import Outcome
+from hepgof.toys.pvalues import require_few_failed
+from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
+
+PULL_TIE = 0.005
+
+
+def gof(
+    model: Any,
+    data: Any = None,
+    *,
+    tests: Tests = DEFAULT_TESTS,
+    toys: int = 2000,
+    seed: int = 0,
+    fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
+    likelihood: str | None = None,
+    prior: bool = False,
+    minimizer: str = "batched",
+    **running: Unpack[Running],
+) -> GofResult:
+    """Test the goodness of fit, with p-values from refitted toys.
+
+    Counts and auxiliary data are drawn from the model as fitted to the data, and each
+    toy is fitted as the data were, envelopes included. All tests, in total and by
+    channel, share these toys. The statistics are defined in `hepgof.stats`.
+
+    Parameters
+    ----------
+    model, data, fixed, minimizer
+        As for `fit`.
+    tests
+        Any of ``"saturated"``, ``"ks"``, ``"ad"``, ``"runs"``, ``"pearson"``,
+        ``"neyman"`` and ``"window"``, or functions ``f(observed, expected)`` of flat
+        arrays that are large for a bad fit. A dictionary names the functions.
+    toys
+        The number of toys. With 0, only asymptotic p-values are given.
+    seed
+        The same seed gives the same toys, on any number of workers.
+    blind, likelihood
+        For a workspace or histograms, passed on to `from_pyhf` or `from_histograms`.
+    prior
+        Draw prior-predictive toys instead: each has its own true nuisances, drawn from
+        their constraints, and the observed auxiliary data.
+    **running
+        ``workers``, ``executor``, ``progress`` and ``checkpoint``: see `Running`.
+
+    Raises
+    ------
+    FitError
+        If the data, or more than 1% of the toys, cannot be fitted.
+    """
+    check_toys(toys, seed)
+    model = as_model(model, data, fixed, blind=blind, likelihood=likelihood)
+    tester = Tester(model, read_tests(tests))
+    if (kept := toys * sum(1 + len(parts) for parts in tester.channels.values())) > MAX_KEPT:
+        raise InputError(
+            f"{toys:,} toys give {kept:,} statistics over tests and channels; the limit is "
+            f"{MAX_KEPT:,}"
+        )
+    record = fit_observed(model, minimizer)
+    observed = tester(record.best.values, model.observed)
+    for test, values in observed.values.items():
+        if not np.isfinite(values).all():
+            raise InputError(f"the statistic {test!r} is not finite on the data")
+    pulls = tester.pulls(model.observed, observed.expected)
+    task = _Toys(tester, record.best.values, pulls, Precision.named(minimizer), prior)
+    outcome = run_toys(task, toys, seed, model.block, **running) if toys else None
+    failed = len(outcome.stacked["failed"]) if outcome else 0
+    require_few_failed(failed, toys)
+
+    fit = summarise(model, record, minimizer)
+    totals, channels = _tests(tester, observed, outcome, fit.ndof, failed)
+    ranks = np.array(
+        [
+            outcome.summed[key] if outcome else np.zeros(model.bins, np.intp)
+            for key in ("above", "below")
+        ]
+    )
+    exact = fitted_pulls(model, record.best.values)
+    alone = _significances(model, observed.expected[0])
+    return GofResult(
+        tests=totals,
+        channels=channels,
+        constraint_deviance=float(observed.constraint[0]),
+        window=_window(tester, observed),
+        bin_significances={name: alone[bins] for name, bins in model.cells.items()} | exact,
+        bin_ranks={name: ranks[:, bins] for name, bins in model.cells.items() if name not in exact},
+        toys=toys,
+        failed_data=np.nan_to_num(outcome.stacked["failed"])
+        if outcome
+        else np.empty((0, model.data.size)),
+        fit=fit,
+        provenance=provenance(
+            "gof", model, seed=seed, tests=list(tester.tests), prior=prior, minimizer=minimizer
+        ),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Toys:
+    """Draws, refits and tests a block of toys."""
+
+    tester: Tester
+    point: Floats
+    pulls: Floats
+    precision: Precision
+    prior: bool
+
+    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+        model = self.tester.model
+        if self.prior:
+            data = model.draw(rng, _from_prior(model, rng, self.point, size), size)
+            data[:, model.bins :] = model.constraints.data
+        else:
+            data = model.draw(rng, self.point, size)
+        fitted = profile(model, data, self.point, None, self.precision)
+        # The statistics of a toy that failed are never used, but must not raise.
+        points = np.where(fitted.converged[:, None], fitted.values, self.point)
+        found = self.tester(points, data)
+        good = fitted.converged & ~np.any(
+            [np.isnan(v).any(axis=1) for v in found.values.values()], axis=0
+        )
+        keep = slice(None) if good.all() else good
+        shift = self.tester.pulls(data[keep], found.expected[keep]) - self.pulls
+        return Outcome(
+            {
+                "failed": data[~good],
+                **{f"test {name}": v[keep] for name, v in found.values.items()},
+            },
+            {
+                "above": np.count_nonzero(shift > PULL_TIE, axis=0),
+                "below": np.count_nonzero(shift < -PULL_TIE, axis=0),
+            },
+        )
+
+
+def _from_prior(model: Model, rng: np.random.Generator, point: Floats, size: int) -> Floats:
+    points, columns = point.repeat(size, axis=0), model.constraints.columns
+    points[:, columns] = model.constraints.sample_parameters(rng, size)
+    return np.where(model.fixed, point, np.clip(points, *model.limits[:2]))
+
+
+def _tests(
+    tester: Tester, observed: Statistics, outcome: Outcome | None, ndof: int, failed: int
+) -> tuple[dict[str, Test], dict[str, dict[str, Test]]]:
+    """Return the tests in total, and those of each channel."""
+    model = tester.model
+    totals = {name: _absent(name, model.parts) for name in tester.tests}
+    channels = {p.name: {name: _absent(name, [p]) for name in tester.tests} for p in model.parts}
+    for name, values in observed.values.items():
+        samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
+        asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
+        if name in CHI_SQUARES and not model.binned.all():
+            asymptotic, reason = None, "the unbinned channels are left out"
+        totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
+        for i, part in enumerate(tester.channels[name], 1):
+            channels[part.name][name] = assess(name, values[0, i], samples[i], failed)
+    return totals, channels
+
+
+def _absent(test: str, parts: Sequence[Channel]) -> Test:
+    """Say why a test would not apply to some channels."""
+    if test in CHI_SQUARES + ORDERED and not any(test in p.likelihood.tests for p in parts):
+        return Test(reason=f"does not apply to the {parts[0].likelihood.name} likelihood")
+    if test in ORDERED:
+        return Test(reason="needs a one-dimensional channel with more than one bin")
+    return Test(reason="no bin is used")
+
+
+def _asymptotic(test: str, statistic: float, ndof: int) -> tuple[float | None, str | None]:
+    """Return the asymptotic p-value, and a remark or the reason why there is none."""
+    if test == "runs":
+        return float(special.ndtr(statistic)), None
+    if test not in CHI_SQUARES:
+        return None, None
+    if ndof <= 0:
+        return None, "no asymptotic p-value: the fit leaves no degree of freedom"
+    return float(
+        stats.chi2_pvalue(statistic, ndof)
+    ), "empty bins are skipped" if test == "neyman" else None
+
+
+def _significances(model: Model, expected: Floats) -> Floats:
+    found = [
+        p.likelihood.significances(p.observed, expected[model.slices[p.name]]) for p in model.parts
+    ]
+    return np.where(model.support.used, np.concatenate(found), 0)
+
+
+def _window(tester: Tester, observed: Statistics) -> WindowPlace | None:
+    if "window" not in observed.values:
+        return None
+    best = int(observed.values["window"][0, 1:].argmax())
+    part, (start, stop) = tester.channels["window"][best], observed.windows[best][0].astype(int)
+    bins = tester.used[part.name].nonzero()[0][start:stop]
+    expected = observed.expected[0, tester.model.slices[part.name]]
+    first, last, edges = int(bins[0]), int(bins[-1]) + 1, part.axes[0].edges
+    return WindowPlace(
+        part.name,
+        first,
+        last,
+        float(edges[first]),
+        float(edges[last]),
+        float(part.observed[bins].sum()),
+        float(expected[bins].sum()),
+    )

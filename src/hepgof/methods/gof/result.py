@@ -1,0 +1,280 @@
+"""The result of a goodness-of-fit test."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from hepgof.arrays import Floats, Ints
+from hepgof.errors import unknown
+from hepgof.methods.fit import FitResult
+from hepgof.methods.gof.statistics import ALIASES, CHI_SQUARES
+from hepgof.methods.result import Provenance, Result
+from hepgof.tables import Table, interval, number
+from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail
+
+TOO_GOOD = 0.01
+FEW = 10
+"""A residual with fewer toys beyond it than this is also judged by the Poisson tail."""
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """One statistic against its toys. What does not exist is None.
+
+    Attributes
+    ----------
+    pvalue, pvalue_interval
+        ``(k + 1) / (N + 1)`` for ``k`` of ``N`` toys as bad as the data or worse, and a
+        68% Clopper-Pearson interval that allows for the failed toys.
+    lower_pvalue
+        The other tail. It is small for a fit that is too good.
+    asymptotic_pvalue
+        From the chi-square distribution, or the normal one for the runs test. The other
+        tests, and single channels, have none once parameters are fitted.
+    samples
+        The statistic of each toy that was fitted.
+    reason
+        Why something is missing, or what to keep in mind.
+    """
+
+    __test__ = False
+
+    statistic: float | None = None
+    pvalue: float | None = None
+    pvalue_interval: tuple[float, float] | None = None
+    lower_pvalue: float | None = None
+    asymptotic_pvalue: float | None = None
+    samples: Floats = field(default_factory=lambda: np.empty(0), repr=False)
+    reason: str | None = None
+
+
+def assess(
+    name: str,
+    statistic: float,
+    samples: Floats,
+    failed: int,
+    asymptotic: float | None = None,
+    reason: str | None = None,
+) -> Test:
+    """Compare the observed statistic of the test `name` with its toys."""
+    if not samples.size:
+        return Test(float(statistic), asymptotic_pvalue=asymptotic, reason=reason)
+    toys, observed, tie = _oriented(name, statistic, samples)
+    upper, lower = tail(toys, observed, failed=failed, tie=tie), tail(-toys, -observed, tie=tie)
+    return Test(float(statistic), *upper, lower.pvalue, asymptotic, samples, reason)
+
+
+def _oriented(name: str, statistic: float, samples: Floats) -> tuple[Floats, float, float]:
+    """Return toys and data with large meaning bad, and how close a tie is."""
+    sign = -1 if name == "runs" else 1
+    tie = DEVIANCE_TIE if name in (*CHI_SQUARES, "window") else 1e-12 + 1e-6 * abs(statistic)
+    return sign * samples, sign * statistic, tie
+
+
+@dataclass(frozen=True)
+class WindowPlace:
+    """Where the window test found its largest deviation: bins ``start:stop`` of a channel."""
+
+    channel: str
+    start: int
+    stop: int
+    low: float
+    high: float
+    observed: float
+    expected: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GofResult(Result):
+    """Goodness-of-fit tests. ``result["ks"]`` gives one, over all channels.
+
+    Attributes
+    ----------
+    channels
+        Each channel's tests. Its chi-squares leave out the constraints.
+    constraint_deviance
+        The part of the saturated statistic that comes from the constraints.
+    window
+        The place of the window test's deviation, if that test was run.
+    bin_significances, bin_ranks
+        What `residuals` are made from: each bin's significance without regard to the
+        fit, and how many toys had a higher and a lower pull there.
+    failed_data
+        The toys that could not be fitted, laid out as `Model.data`.
+    """
+
+    tests: dict[str, Test]
+    channels: dict[str, dict[str, Test]]
+    constraint_deviance: float
+    window: WindowPlace | None
+    bin_significances: dict[str, Floats]
+    bin_ranks: dict[str, Ints]
+    toys: int
+    failed_data: Floats
+    fit: FitResult
+    provenance: Provenance
+
+    derived = ("pvalue", "pvalue_interval", "ndof", "failed", "residuals")
+
+    def __getitem__(self, test: str) -> Test:
+        test = test if test in self.tests else ALIASES.get(test, test)
+        if test not in self.tests:
+            raise unknown("test", test, self.tests)
+        return self.tests[test]
+
+    @property
+    def failed(self) -> int:
+        """How many toys could not be fitted."""
+        return len(self.failed_data)
+
+    @property
+    def ndof(self) -> int:
+        """The degrees of freedom of the fit."""
+        return self.fit.ndof
+
+    @property
+    def data_deviance(self) -> float | None:
+        """The part of the saturated statistic that comes from the bins."""
+        total = self.tests.get("saturated", Test()).statistic
+        return None if total is None else total - self.constraint_deviance
+
+    @property
+    def pvalue(self) -> float | None:
+        """The smallest p-value of the `tests`, calibrated on the same toys."""
+        return self._combined.pvalue if self._combined else None
+
+    @property
+    def pvalue_interval(self) -> tuple[float, float] | None:
+        """The 68% interval of `pvalue`."""
+        return self._combined.interval if self._combined else None
+
+    @cached_property
+    def _combined(self) -> Tail | None:
+        run = [
+            _oriented(n, t.statistic, t.samples)
+            for n, t in self.tests.items()
+            if t.samples.size and t.statistic is not None
+        ]
+        return smallest_pvalue(run, failed=self.failed) if run else None
+
+    @property
+    def residuals(self) -> dict[str, Floats]:
+        """Each channel's signed significances by bin, with 0 where a bin is not used.
+
+        They come from the rank of the bin's pull among the refitted toys, so they allow
+        for low counts and for the fit. Where the toys run out, the Poisson tail takes over.
+        Gaussian measurements get their exact pulls: each residual over its own spread.
+        """
+        toys, residuals = self.toys - self.failed, dict(self.bin_significances)
+        for name, (above, below) in self.bin_ranks.items():
+            alone, ties = self.bin_significances[name], toys - above - below
+            ranked = special.ndtri((below + (ties + 1) / 2) / (toys + 1))
+            beyond = (toys - np.maximum(above, below) < FEW) & (abs(alone) > abs(ranked))
+            residuals[name] = np.where(beyond, alone, ranked)
+        return residuals
+
+    def worst_channels(self) -> list[str]:
+        """Return the channels in the order of their smallest p-value."""
+        return sorted(
+            self.channels, key=lambda c: min(t.pvalue or 1.0 for t in self.channels[c].values())
+        )
+
+    def pooled(self, runs: Sequence[Self]) -> Self:
+        """Return the result with the toys of all `runs`."""
+        failed = np.vstack([run.failed_data for run in runs])
+
+        def joined(tests: Sequence[dict[str, Test]]) -> dict[str, Test]:
+            return {
+                name: test
+                if test.statistic is None
+                else assess(
+                    name,
+                    test.statistic,
+                    np.concatenate([each[name].samples for each in tests]),
+                    len(failed),
+                    test.asymptotic_pvalue,
+                    test.reason,
+                )
+                for name, test in tests[0].items()
+            }
+
+        return replace(
+            self,
+            tests=joined([run.tests for run in runs]),
+            channels={c: joined([run.channels[c] for run in runs]) for c in self.channels},
+            bin_ranks={
+                c: np.sum([run.bin_ranks[c] for run in runs], axis=0) for c in self.bin_ranks
+            },
+            toys=sum(run.toys for run in runs),
+            failed_data=failed,
+        )
+
+    def tables(self) -> list[Table]:
+        """Return the table of the tests and, with several channels, their p-values."""
+        rows = [
+            (
+                name,
+                number(t.statistic),
+                number(t.pvalue, 3),
+                interval(t.pvalue_interval),
+                number(t.asymptotic_pvalue, 3),
+            )
+            for name, t in self.tests.items()
+        ]
+        if len(self.tests) > 1 and self.pvalue is not None:
+            rows.append(
+                ("combined", "", number(self.pvalue, 3), interval(self.pvalue_interval), "")
+            )
+        columns = ("test", "statistic", "p-value", "68% interval", "asymptotic")
+        tables = [Table("Goodness of fit", columns, rows, self._heading(), self._notes())]
+        if len(self.channels) > 1 and self.toys:
+            run = [name for name, test in self.tests.items() if test.statistic is not None]
+            by_channel = [
+                (c, *(number(tests[name].pvalue, 3) for name in run))
+                for c, tests in self.channels.items()
+            ]
+            tables.append(Table("P-values by channel", ("channel", *run), by_channel))
+        return tables
+
+    def _heading(self) -> list[str]:
+        bins = sum(int(channel.used.sum()) for channel in self.fit.channels.values())
+        kind = "prior-predictive" if self.provenance.settings["prior"] else "refitted"
+        seeds = ", ".join(map(str, self.provenance.seeds))
+        toys = (
+            f"{self.toys} {kind} toys (seed {seeds}), {self.failed} failed"
+            if self.toys
+            else "no toys"
+        )
+        size = f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom"
+        if all(each.likelihood == "unbinned" for each in self.fit.channels.values()):
+            size = f"{sum(each.observed.sum() for each in self.fit.channels.values()):.0f} events"
+        return [size, toys, *self.fit.notes]
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if self.data_deviance is not None and self.fit.constraints:
+            notes.append(
+                f"saturated: {number(self.data_deviance)} from the bins, "
+                f"{number(self.constraint_deviance)} from the constraints"
+            )
+        for reason in dict.fromkeys(test.reason for test in self.tests.values() if test.reason):
+            notes.append(
+                f"{', '.join(n for n, t in self.tests.items() if t.reason == reason)}: {reason}"
+            )
+        for name in CHI_SQUARES:
+            lower = self.tests.get(name, Test()).lower_pvalue
+            if lower is not None and lower < TOO_GOOD:
+                notes.append(
+                    f"{name}: the fit is too good (lower p-value {lower:.2g}); are the errors "
+                    "too large?"
+                )
+        if place := self.window:
+            notes.append(
+                f"window: {number(place.observed)} observed and {number(place.expected)} expected "
+                f"from {place.low:g} to {place.high:g} in {place.channel}"
+            )
+        return notes

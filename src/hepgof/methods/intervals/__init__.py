@@ -1,0 +1,1 @@
+"""Which values of a parameter do the data allow?"""

@@ -1,0 +1,1 @@
+"""Is there a signal, and how large a one is excluded?"""

@@ -1,0 +1,166 @@
+"""CLs as a function of the signal strength, asymptotically and by toys."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from hepgof.arrays import Floats
+from hepgof.errors import FitError
+from hepgof.fitting.search import profile
+from hepgof.methods.intervals.curve import ProfileCurve
+from hepgof.methods.search.hypotheses import RatioToys, Search
+from hepgof.toys.pvalues import DEVIANCE_TIE
+from hepgof.toys.runner import Running
+
+SIGMAS = np.arange(-2.0, 3.0)
+"""The bands of the expected limit, from the strongest to the weakest."""
+
+MAX_ROUNDS = 40
+
+
+class Tails(NamedTuple):
+    """For each tested strength, six columns: the data, then the expected bands.
+
+    Attributes
+    ----------
+    cls, background
+        CLs, and its denominator.
+    """
+
+    cls: Floats
+    background: Floats
+
+
+class Asymptotic:
+    """The formulae of Cowan, Cranmer, Gross and Vitells for q-tilde."""
+
+    def __init__(self, search: Search) -> None:
+        model, column, null = search.model, search.column, search.null.values
+        asimov = model.asimov(null)
+        self.search = search
+        curvature = model.objective(null, asimov).diagonal()[0, column]
+        width = math.sqrt(2 / curvature) if 1e-100 < curvature < 1e50 else 1.0
+        self.asimov = ProfileCurve(model, column, profile(model, asimov, null), width, data=asimov)
+        self.observed = ProfileCurve(model, column, search.record.best, width)
+        self.observed.find_valleys(search.record.best, 9.0)
+
+    def __call__(self, strengths: Floats) -> Tails:
+        """Return CLs at each of `strengths`."""
+        (q, _), (asimov, _) = _q_tilde(self.observed, strengths), _q_tilde(self.asimov, strengths)
+        distance = np.sqrt(asimov)[:, None]
+        beyond = (q + asimov) / (2 * np.sqrt(np.maximum(asimov, 1e-12)))
+        root = np.column_stack([np.where(q <= asimov, np.sqrt(q), beyond), distance - SIGMAS])
+        background = special.log_ndtr(distance - root)
+        return Tails(np.exp(special.log_ndtr(-root) - background), np.exp(background))
+
+    def expected_limits(self, alpha: float) -> Floats:
+        """Return the strengths at which the expected CLs is `alpha`."""
+        roots = SIGMAS - special.ndtri(alpha * special.ndtr(SIGMAS))
+        limits = np.array([each[-1].high for each in self.asimov.segments((roots**2).tolist())])
+        if not np.isfinite(limits).all():
+            raise FitError("no signal strength can be excluded: the background can absorb any")
+        return limits
+
+    def observed_limit(self, alpha: float, expected: Floats) -> float:
+        """Return the strength at which CLs is `alpha`, by the secant method within a bracket."""
+
+        def miss(strength: float) -> float:
+            # In standard deviations, CLs is nearly straight.
+            cls = max(self(np.array([strength])).cls[0, 0], 1e-300)
+            return float(special.ndtri(alpha / 2) - special.ndtri(cls / 2))
+
+        # The limit lies beyond the last valley that is not excluded.
+        valleys = self.observed.positions[self.observed.positions > self.search.best]
+        low, high = max([self.search.best, *(x for x in valleys if miss(x) < 0)]), math.inf
+        last, last_miss = low, float(special.ndtri(alpha / 2) - special.ndtri(0.25 if low else 0.5))
+        here = max(expected[2], low + 0.85 * expected[2])
+        for _ in range(MAX_ROUNDS):
+            found = miss(here)
+            low, high = (here, high) if found < 0 else (low, here)
+            secant = here - found * (here - last) / ((found - last_miss) or 1e-300)
+            if abs(found) < 3e-4 or high - low < 1e-6 * low:
+                return float(secant if abs(secant - here) < 1e-3 * here else here)
+            last, last_miss = here, found
+            here = secant if low < secant < min(high, 4 * here) else min((low + high) / 2, 4 * here)
+        raise FitError(f"CLs does not fall to {alpha:g}, even at a strength of {here:.3g}")
+
+
+class ByToys:
+    """CLs from toys with the signal and without, each with its nuisances profiled on the data."""
+
+    def __init__(self, formulae: Asymptotic, toys: int, seed: int, running: Running) -> None:
+        self.formulae, self.toys, self.seed, self.running = formulae, toys, seed, running
+        self.runs = self.failed = 0
+
+    def __call__(self, strengths: Floats) -> Tails:
+        """Return CLs at each of `strengths`."""
+        search = self.formulae.search
+        observed, truths = _q_tilde(self.formulae.observed, strengths)
+        # One set of background toys serves all strengths, in every call.
+        without = self._run(search.null.values, strengths, truths, 0)
+        cuts = np.quantile(without, special.ndtr(-SIGMAS), axis=0, method="inverted_cdf")
+        cuts = np.column_stack([observed, cuts.T]) - DEVIANCE_TIE
+        background = (without[:, :, None] >= cuts).mean(axis=0)
+        signal = np.empty(background.shape)
+        for i in range(strengths.size):
+            self.runs += 1
+            own = truths[i : i + 1]
+            signal[i] = (self._run(own, strengths[i : i + 1], own, self.runs) >= cuts[i]).mean(
+                axis=0
+            )
+        cls = np.divide(signal, background, np.ones(signal.shape), where=background > 0)
+        return Tails(np.minimum(cls, 1), background)
+
+    def _run(self, truth: Floats, strengths: Floats, starts: Floats, stream: int) -> Floats:
+        search = self.formulae.search
+        task = RatioToys(search.model, search.column, truth, strengths, starts)
+        found = task.run(self.toys, self.seed, (stream,), self.running)
+        self.failed += found.failed
+        return found.bounded(strengths)
+
+    def limits(self, alpha: float, guesses: Floats) -> tuple[Floats, Tails, Floats]:
+        """Return the strengths that were tested, their CLs, and the six limits."""
+        points = np.geomspace(0.8 * guesses.min(), 1.3 * guesses.max(), 8)
+        tails = self(points)
+
+        def add(more: Floats) -> None:
+            nonlocal points, tails
+            order = np.argsort(points := np.append(points, more))
+            both = zip(tails, self(more), strict=True)
+            points, tails = points[order], Tails(*(np.vstack(each)[order] for each in both))
+
+        for _ in range(8):
+            if (tails.cls[0] <= alpha).any():
+                add(points[:1] / 1.5)
+            elif (tails.cls[-1] > alpha).any():
+                add(points[-1:] * 1.5)
+            else:
+                add(_crossing(points, tails.cls[:, 0], alpha) * np.array([0.9, 1.0, 1.1]))
+                break
+        limits = np.array([_crossing(points, each, alpha) for each in tails.cls.T])
+        if not np.interp(limits[0], points, tails.background[:, 0]) * self.toys * alpha >= 1:
+            raise FitError(f"{self.toys} toys are too few to find where CLs is {alpha:.3g}")
+        return points, tails, np.append(limits[0], np.sort(limits[1:]))
+
+
+def _q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
+    """Return the statistic on the data of `curve`, and the fitted point, at each strength."""
+    found = curve.evaluate(strengths)
+    rises = np.clip(found.total - curve.floor, 0, 1e6)
+    return np.where(strengths > curve.centre, rises, 0), found.values
+
+
+def _crossing(points: Floats, cls: Floats, alpha: float) -> float:
+    """Fit a line to the logarithm of CLs about its last crossing; NaN if there is none."""
+    above = (cls > alpha).nonzero()[0]
+    if not above.size or above[-1] == cls.size - 1:
+        return math.nan
+    last = above[-1]
+    near = (abs(np.log(points / points[last : last + 2].mean())) < 0.2) & (cls > alpha / 4)
+    near[last : last + 2] = True
+    heights = np.maximum(cls[near], alpha / 10)
+    slope, offset = np.polyfit(points[near], np.log(heights / alpha), 1, w=np.sqrt(heights))
+    root = -offset / slope if slope < 0 else points[last : last + 2].mean()
+    return float(np.clip(root, points[near][0], points[near][-1]))

@@ -1,0 +1,135 @@
+"""The profile likelihood ratio of a signal strength, on data and on toys."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.builders.combine import as_model
+from hepgof.errors import FitError
+from hepgof.fitting.crossings import profile_at
+from hepgof.fitting.observed import ObservedFit, fit_observed
+from hepgof.fitting.search import Profile, profile
+from hepgof.methods.measured import released
+from hepgof.models.model import Model
+from hepgof.toys.blocks import Outcome
+from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
+from hepgof.toys.runner import Running, run_toys
+
+FEW_EVENTS = 15
+"""With fewer effective events than this, the asymptotic formulae are not trusted."""
+
+
+class Search(NamedTuple):
+    """A model whose signal strength may not go negative, fitted with and without signal."""
+
+    model: Model
+    column: int
+    record: ObservedFit
+    null: Profile
+
+    @classmethod
+    def of(cls, source: Any, data: Any, fixed: Mapping[str, float | None] | None) -> "Search":
+        """Fit a user's model. An upper bound on the strength would cap the limit, so it goes."""
+        model, column = released(as_model(source, data, fixed), None, fixed)
+        model = model.within(model.specs[column].name, 0.0, math.inf)
+        record = fit_observed(model)
+        starts = np.vstack([record.best.values, model.start])
+        found = profile_at(model, model.observed, starts, column, np.zeros(2))
+        best = np.argmin(np.where(found.converged, found.total, np.inf), keepdims=True)
+        null = Profile(*(each[best] for each in found[:4]))
+        # Events where only the signal expects any make it infinite, which a limit can bear.
+        if not null.converged[0] and np.isfinite(null.total[0]):
+            raise FitError("the fit without signal did not converge")
+        if null.total[0] < record.best.total[0] - 1e-4:
+            record = fit_observed(model, start=null.values[0])
+        return cls(model, column, record, null)
+
+    @property
+    def best(self) -> float:
+        """The fitted signal strength."""
+        return float(self.record.point[self.column])
+
+    @property
+    def discovery(self) -> float:
+        """The statistic ``q0``: how much worse the fit is without signal."""
+        if np.isinf(self.null.total[0]):
+            raise FitError(
+                "the data are impossible without signal: a bin with events has no background"
+            )
+        drop = float(self.null.total[0] - self.record.best.total[0])
+        return drop if self.best > 0 and drop > DEVIANCE_TIE else 0.0
+
+    def effective_events(self, strength: float) -> float:
+        """Return the count of the single bin that would be as skewed as this search.
+
+        It is one over the squared skewness of the log-likelihood ratio between no signal
+        and `strength`, taken halfway between them.
+        """
+        model, points = self.model, self.null.values.repeat(2, axis=0)
+        points[1, self.column] = strength
+        if not all(part.likelihood.counts for part in model.parts):
+            return math.inf
+        expected = model.objective.expected(points)[:, model.counted & model.support.used]
+        without, with_signal = np.maximum(expected, 1e-12)
+        weights, rates = abs(np.log(with_signal / without)), (without + with_signal) / 2
+        return float((weights**2 @ rates) ** 3 / max((weights**3 @ rates) ** 2, 1e-300))
+
+
+class Ratios(NamedTuple):
+    """For each toy that was fitted: its best strength, and its rise at each tested one."""
+
+    best: Floats
+    ratios: Floats
+    failed: int
+
+    def bounded(self, tested: Floats) -> Floats:
+        """Return q-tilde: a toy that wants more signal is no evidence against `tested`."""
+        return np.where(self.best[:, None] > tested, 0, self.ratios)
+
+
+@dataclass(frozen=True, eq=False)
+class RatioToys:
+    """Draws toys at the point `truth`, and fits them freely and at each `tested` value.
+
+    Attributes
+    ----------
+    starts
+        A point to start from for each tested value; by default the toy's own best fit.
+    expected
+        Counts to draw from, in place of those that `truth` predicts.
+    """
+
+    model: Model
+    column: int
+    truth: Floats
+    tested: Floats
+    starts: Floats | None = None
+    expected: Floats | None = None
+
+    def run(self, toys: int, seed: int, stream: Sequence[int], running: Running) -> Ratios:
+        """Run the toys."""
+        found = run_toys(self, toys, seed, self.model.block, stream, **running).stacked
+        require_few_failed(failed := toys - found["best"].size, toys)
+        return Ratios(found["best"], found["ratios"], failed)
+
+    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+        """Return what `Ratios` holds."""
+        data = self.model.draw(rng, self.truth, size, self.expected)
+        free = profile(self.model, data, self.truth)
+        good, totals = free.converged.copy(), np.empty((size, self.tested.size))
+        for i, value in enumerate(self.tested):
+            start = free.values if self.starts is None else self.starts[i : i + 1]
+            held = profile_at(self.model, data, start, self.column, np.full(size, value))
+            good &= held.converged | np.isinf(held.total)
+            totals[:, i] = held.total
+        ratios = totals[good] - free.total[good, None]
+        return Outcome(
+            {
+                "best": free.values[good, self.column],
+                "ratios": np.where(ratios < DEVIANCE_TIE, 0, ratios),
+            }
+        )

@@ -1,0 +1,221 @@
+"""Does one model describe the data better than another?"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self, Unpack
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.builders.combine import as_model, require_same_data
+from hepgof.errors import InputError
+from hepgof.fitting.observed import fit_observed
+from hepgof.methods.fit import FitResult, summarise
+from hepgof.methods.result import Provenance, Result, provenance
+from hepgof.methods.selection.pairs import (
+    PairToys,
+    asymptotic_step,
+    contains,
+    fix_where_present,
+    no_worse_than,
+)
+from hepgof.tables import Table, interval, number
+from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
+from hepgof.toys.runner import Running, check_toys, run_toys
+
+
+class ErrorRates(NamedTuple):
+    """How often a cut rejects a true null, and keeps the null under the alternative."""
+
+    type_one: float
+    type_two: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(Result):
+    """A likelihood-ratio test. What does not exist is None.
+
+    Attributes
+    ----------
+    statistic
+        The null's deviance minus the alternative's, with the penalties of any envelopes.
+        Large values favour the alternative.
+    nested
+        Whether the alternative contains the null.
+    asymptotic_pvalue, fisher, fisher_pvalue
+        For nested models: Wilks' p-value, Fisher's F and its p-value.
+    null_samples, alternative_samples
+        The statistic in toys from each fitted model.
+    failed
+        How many toys could not be fitted, under the null and under the alternative.
+    reason
+        Why there is no asymptotic value, or why to doubt it.
+    """
+
+    statistic: float
+    nested: bool
+    asymptotic_pvalue: float | None
+    fisher: float | None
+    fisher_pvalue: float | None
+    null_samples: Floats
+    alternative_samples: Floats
+    failed: tuple[int, int]
+    reason: str | None
+    null: FitResult
+    alternative: FitResult
+    provenance: Provenance
+
+    derived = ("pvalue", "pvalue_interval", "alternative_pvalue", "cls")
+
+    @property
+    def pvalue(self) -> float | None:
+        """The probability under the null of a statistic this large."""
+        return tail(self.null_samples, self.statistic).pvalue if self.null_samples.size else None
+
+    @property
+    def pvalue_interval(self) -> tuple[float, float] | None:
+        """The 68% interval of `pvalue`."""
+        samples = self.null_samples
+        return (
+            tail(samples, self.statistic, failed=self.failed[0]).interval if samples.size else None
+        )
+
+    @property
+    def alternative_pvalue(self) -> float | None:
+        """The probability under the alternative of a statistic this small."""
+        samples = self.alternative_samples
+        return tail(-samples, -self.statistic).pvalue if samples.size else None
+
+    @property
+    def cls(self) -> float | None:
+        """CLs for excluding the alternative: its p-value over the same tail under the null."""
+        if self.alternative_pvalue is None:
+            return None
+        return min(1.0, self.alternative_pvalue / tail(-self.null_samples, -self.statistic).pvalue)
+
+    def error_rates(self, cut: float) -> ErrorRates:
+        """Return the error rates of rejecting the null for a statistic above `cut`."""
+        if not self.null_samples.size:
+            raise InputError("error rates need toys")
+        cut += DEVIANCE_TIE
+        return ErrorRates(
+            float(np.mean(self.null_samples > cut)), float(np.mean(self.alternative_samples <= cut))
+        )
+
+    def pooled(self, runs: Sequence[Self]) -> Self:
+        """Return the result with the toys of all `runs`."""
+        return replace(
+            self,
+            null_samples=np.concatenate([run.null_samples for run in runs]),
+            alternative_samples=np.concatenate([run.alternative_samples for run in runs]),
+            failed=(sum(run.failed[0] for run in runs), sum(run.failed[1] for run in runs)),
+        )
+
+    def tables(self) -> list[Table]:
+        """Return the table of the p-values."""
+        rows = [
+            ("null, by toys", number(self.pvalue, 3), interval(self.pvalue_interval)),
+            ("alternative, by toys", number(self.alternative_pvalue, 3), ""),
+            ("CLs of the alternative", number(self.cls, 3), ""),
+        ]
+        if self.nested:
+            rows.append(("null, by Wilks' theorem", number(self.asymptotic_pvalue, 3), ""))
+            rows.append(
+                (f"null, by Fisher's F = {number(self.fisher)}", number(self.fisher_pvalue, 3), "")
+            )
+        fits = (("null", self.null), ("alternative", self.alternative))
+        heading = [
+            f"{name}: deviance {fit.deviance:.3f} for {fit.ndof} degrees of freedom"
+            for name, fit in fits
+        ]
+        heading.append(
+            f"statistic {self.statistic:.3f}; {self.null_samples.size + self.failed[0]} toys "
+            f"under each, {sum(self.failed)} failed"
+        )
+        columns = ("hypothesis", "p-value", "68% interval")
+        return [
+            Table(
+                "Likelihood-ratio test",
+                columns,
+                rows,
+                heading,
+                [self.reason] if self.reason else [],
+            )
+        ]
+
+
+def compare(
+    null: Any,
+    alternative: Any,
+    *,
+    nested: bool | None = None,
+    toys: int = 2000,
+    seed: int = 0,
+    fixed: Mapping[str, float | None] | None = None,
+    **running: Unpack[Running],
+) -> Comparison:
+    """Compare two models of the same data by their likelihood ratio.
+
+    Toys are drawn from each model as fitted to the data, and every toy is fitted with
+    both. For nested models, Wilks' and Fisher's asymptotic p-values stand beside them.
+
+    Parameters
+    ----------
+    null, alternative
+        Models or workspaces. They may have no free parameter at all.
+    nested
+        Whether the alternative contains the null. By default it does if it has more
+        free parameters and can reproduce the null's fitted prediction.
+    fixed
+        Parameters to fix in whichever model has them.
+    toys, seed, **running
+        As for `gof`.
+    """
+    check_toys(toys, seed)
+    models = fix_where_present([as_model(null), as_model(alternative)], fixed)
+    require_same_data({"the null": models[0], "the alternative": models[1]})
+    records = [fit_observed(model) for model in models]
+    if nested is None:
+        nested = contains(models[1], records[1], models[0], records[0])
+    if nested:
+        records[1] = no_worse_than(models[1], records[1], models[0], records[0])
+    samples, failed = [np.empty(0), np.empty(0)], [0, 0]
+    for truth in range(2 if toys else 0):
+        task = PairToys(
+            models[0], models[1], records[0].best.values, records[1].best.values, truth, nested
+        )
+        found = run_toys(task, toys, seed, task.block, (truth,), **running).stacked
+        samples[truth], failed[truth] = found["drop"], toys - found["drop"].size
+        require_few_failed(failed[truth], toys)
+
+    first, second = (summarise(*each) for each in zip(models, records, strict=True))
+    drop = float(records[0].best.total[0] - records[1].best.total[0])
+    drop = max(drop, 0.0) if nested else drop
+    wilks, fisher, fisher_pvalue = asymptotic_step(
+        first.deviance, first.ndof, second.deviance, second.ndof
+    )
+    if not models[0].binned.all():
+        fisher = fisher_pvalue = None
+    reason = None
+    if not nested or any(model.choices for model in models):
+        wilks = fisher = fisher_pvalue = None
+        cause = "a choice is profiled" if nested else "the models are not nested"
+        reason = f"No asymptotic p-value: {cause}."
+    elif wilks is None:
+        reason = "No asymptotic p-value: the alternative has no more free parameters."
+    elif samples[0].size and np.mean(samples[0] < 10 * DEVIANCE_TIE) > 0.05:
+        reason = "Many toys gain nothing: the null lies at a bound, where Wilks' theorem fails."
+    return Comparison(
+        drop,
+        nested,
+        wilks,
+        fisher,
+        fisher_pvalue,
+        samples[0],
+        samples[1],
+        (failed[0], failed[1]),
+        reason,
+        first,
+        second,
+        provenance("compare", *models, seed=seed, nested=nested),
+    )

@@ -1,0 +1,187 @@
+"""Two models of the same data: how they nest, and toys that are fitted with both."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import special
+
+from hepgof import stats
+from hepgof.arrays import Floats, Ints
+from hepgof.fitting.observed import ObservedFit, fit_observed
+from hepgof.fitting.search import Profile, profile
+from hepgof.methods.gof.statistics import Tester
+from hepgof.models.model import Model
+from hepgof.toys.blocks import Outcome
+from hepgof.toys.pvalues import DEVIANCE_TIE
+
+CONTAINED = 1e-4
+"""A model contains another if it fits that one's expectation with a smaller deviance."""
+
+
+def asymptotic_step(
+    deviance: float, ndof: int, next_deviance: float, next_ndof: int
+) -> tuple[float | None, float | None, float | None]:
+    """Return Wilks' p-value, Fisher's F and its p-value for a step to a larger model."""
+    added, drop = ndof - next_ndof, max(deviance - next_deviance, 0.0)
+    if added <= 0:
+        return None, None, None
+    wilks = float(stats.chi2_pvalue(drop, added))
+    if next_ndof <= 0 or next_deviance <= 0:
+        return wilks, None, None
+    fisher = (drop / added) / (next_deviance / next_ndof)
+    return wilks, fisher, float(special.fdtrc(added, next_ndof, fisher))
+
+
+def fix_where_present(models: list[Model], fixed: Mapping[str, float | None] | None) -> list[Model]:
+    """Fix each parameter in the models that have it; at least one must."""
+    for name, value in (fixed or {}).items():
+        has = [
+            any(each == name or each.startswith(f"{name}[") for each in m.parameters)
+            for m in models
+        ]
+        models = [
+            m.fix({name: value}) if found or not any(has) else m
+            for m, found in zip(models, has, strict=True)
+        ]
+    return models
+
+
+def _matching(ours: Model, theirs: Model) -> tuple[Ints, Ints]:
+    """Return the columns, in each model, of the parameters of `theirs` that float in `ours`."""
+    names = [n for n in theirs.parameters if n in ours.index and ours.support.free[ours.index[n]]]
+    return np.array([ours.index[n] for n in names], dtype=np.intp), np.array(
+        [theirs.index[n] for n in names], dtype=np.intp
+    )
+
+
+def embedded(larger: Model, smaller: Model, points: Floats) -> Floats:
+    """Return starts for `larger` that take the values of the same names from `points`."""
+    starts, (ours, theirs) = np.tile(larger.start, (len(points), 1)), _matching(larger, smaller)
+    starts[:, ours] = points[:, theirs]
+    return starts
+
+
+def translate(data: Floats, source: Model, target: Model, auxiliary: Floats) -> Floats:
+    """Lay out datasets of `source` for `target`, with `auxiliary` for constraints that it lacks."""
+    counts = np.where(
+        target.support.used | (data[:, : source.bins] > 0),
+        np.nan_to_num(data[:, : source.bins]),
+        np.nan,
+    )
+    counts = np.where(target.counted, counts, data[:, : source.bins])
+    result = np.hstack([counts, np.broadcast_to(auxiliary, (len(data), auxiliary.shape[1]))])
+    drawn = {
+        (s.name, s.constraint): i
+        for i, s in enumerate((s for s in source.specs if s.constraint), source.bins)
+    }
+    for i, spec in enumerate((s for s in target.specs if s.constraint), target.bins):
+        if (spec.name, spec.constraint) in drawn:
+            result[:, i] = data[:, drawn[spec.name, spec.constraint]]
+    return result
+
+
+def contains(
+    larger: Model, record: ObservedFit, smaller: Model, smaller_record: ObservedFit
+) -> bool:
+    """Say whether `larger` has more free parameters and can predict what `smaller` does."""
+    if larger.ndof(record.point) >= smaller.ndof(smaller_record.point):
+        return False
+    point = smaller_record.best.values
+    data = translate(smaller.asimov(point), smaller, larger, larger.constraints.data[None])
+    starts = np.vstack([record.best.values, embedded(larger, smaller, point)])
+    return bool(
+        profile(larger, data, starts).deviance.min()
+        < CONTAINED + smaller.objective(point, smaller.asimov(point)).deviance[0]
+    )
+
+
+def no_worse_than(
+    larger: Model, record: ObservedFit, smaller: Model, smaller_record: ObservedFit
+) -> ObservedFit:
+    """Refit `larger` from the minimum of a model that it contains, if that one is lower."""
+    if record.best.deviance[0] <= smaller_record.best.deviance[0]:
+        return record
+    again = fit_observed(larger, start=embedded(larger, smaller, smaller_record.best.values)[0])
+    return again if again.best.total[0] < record.best.total[0] else record
+
+
+def quality(model: Model, fitted: Profile, data: Floats) -> Floats:
+    """Return the statistic that judges each fit: the saturated one, or AD if unbinned."""
+    if not model.binned.all():
+        return Tester(model, {"ad": None})(fitted.values, data).values["ad"][:, 0]
+    # The constraints of fixed parameters are constants, which are left out.
+    constant = np.where(model.fixed[model.constraints.columns], data[:, model.bins :], np.nan)
+    return fitted.deviance - model.constraints.deviance(fitted.values, constant)
+
+
+class PairToys:
+    """Draws toys from one of two fitted models, `truth` 0 or 1, and fits them with both."""
+
+    def __init__(
+        self,
+        null: Model,
+        alternative: Model,
+        null_point: Floats,
+        point: Floats,
+        truth: int,
+        nested: bool,
+    ) -> None:
+        self.models, self.points, self.truth, self.nested = (
+            (null, alternative),
+            [null_point, point],
+            truth,
+            nested,
+        )
+        self.block = min(null.block, alternative.block)
+        source, other = self.models[truth], self.models[1 - truth]
+        asimov = translate(
+            source.asimov(self.points[truth]), source, other, other.constraints.data[None]
+        )
+        self.points[1 - truth] = profile(other, asimov, self.points[1 - truth]).values
+
+    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+        """Return the drop in deviance and how well each model fits, where both could."""
+        source, other = self.models[self.truth], self.models[1 - self.truth]
+        drawn = source.draw(rng, self.points[self.truth], size)
+        # A nuisance that only the other model has is at its nominal value in truth.
+        nominal = np.tile(other.start, (size, 1))
+        nominal[:, other.constraints.columns] = other.constraints.centres
+        own = np.where(
+            other.fixed[other.constraints.columns],
+            other.constraints.data,
+            other.constraints.sample(rng, nominal),
+        )
+        data = [drawn, translate(drawn, source, other, own)][:: -1 if self.truth else 1]
+        first = profile(self.models[0], data[0], self.points[0])
+        second = first if source is other else profile(self.models[1], data[1], self.points[1])
+        if self.nested:
+            second = self._repair(first, second, data[1])
+        # A toy that one model cannot produce at all decides the test; it has not failed.
+        good = (first.converged | (np.isinf(first.total) & bool(self.truth))) & (
+            second.converged | (np.isinf(second.total) & (not self.truth))
+        )
+        drop = first.total[good] - second.total[good]
+        if self.nested:
+            drop = np.where(drop < DEVIANCE_TIE, 0, drop)
+        return Outcome(
+            {
+                "drop": drop,
+                "quality": quality(self.models[0], first, data[0])[good],
+                "alternative": second.deviance[good],
+            }
+        )
+
+    def _repair(self, first: Profile, second: Profile, data: Floats) -> Profile:
+        rows = (~(second.deviance <= first.deviance + 1e-3) | ~second.converged).nonzero()[0]
+        if rows.size:
+            again = profile(
+                self.models[1],
+                data[rows],
+                embedded(self.models[1], self.models[0], first.values[rows]),
+            )
+            better = again.converged & (
+                (again.total < second.total[rows]) | ~second.converged[rows]
+            )
+            for ours, theirs in zip(second[:4], again[:4], strict=True):
+                ours[rows[better]] = theirs[better]
+        return second

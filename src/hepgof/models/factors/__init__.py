@@ -1,0 +1,1 @@
+"""The factors whose product is a sample, one kind in each module."""

@@ -1,0 +1,1 @@
+"""How data scatter about their expectation, one kind in each module."""
