@@ -18,7 +18,7 @@ SAVED = Path(__file__).parent / "data" / "format1"
 def assert_same(ours, theirs):
     if dataclasses.is_dataclass(ours):
         for field in dataclasses.fields(ours):
-            if not field.metadata:
+            if not field.metadata.get("transient"):
                 assert_same(getattr(ours, field.name), getattr(theirs, field.name))
     elif isinstance(ours, hepgof.Envelope):
         assert (ours.members, ours.penalty) == (theirs.members, theirs.penalty)
@@ -55,7 +55,8 @@ def test_files_of_format_one_still_open(name):
         json.loads((SAVED / f"{name}.json").read_text()),
         hepgof.load(SAVED / f"{name}.json"),
     )
-    assert leaves(json.loads(to_json(loaded))["result"]) == pytest.approx(leaves(saved["result"]))
+    then, now = leaves(saved["result"]), leaves(json.loads(to_json(loaded))["result"])
+    assert {place: now[place] for place in then} == pytest.approx(then)
 
 
 def test_every_kind_of_result_has_such_a_file():
@@ -89,7 +90,7 @@ def test_infinities_stay_strict_json(tmp_path):
     [
         (lambda text: text[:200], "not valid JSON"),
         (lambda text: "[]", "not a result"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "format version 2"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "format version 3"),
         (lambda text: text.replace('"deviance"', '"other"'), "damaged.*deviance"),
         (lambda text: text.replace("FitResult", "Model"), "damaged"),
         (lambda text: text.replace('"penalty"', '"deviance"'), "'deviance' stands twice"),

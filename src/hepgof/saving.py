@@ -19,7 +19,7 @@ from hepgof.methods.result import Result
 from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model
 
-VERSION = 1
+VERSION = 2
 
 RESULTS = {
     "BiasStudy": "bias.result",
@@ -65,21 +65,24 @@ def load(path: PathLike) -> Any:
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("format") != "hepgof":
         raise InputError(f"{path} is not a result saved by hepgof")
-    if saved.get("version") != VERSION:
+    if (version := saved.get("version")) not in range(1, VERSION + 1):
         raise InputError(
-            f"{path} has format version {saved.get('version')!r} and this hepgof reads {VERSION}"
+            f"{path} has format version {version!r} and this hepgof reads 1 to {VERSION}"
         )
     try:
         module = importlib.import_module(f"hepgof.methods.{RESULTS[saved['type']]}")
-        return _decode(saved["result"], getattr(module, saved["type"]))
+        return _decode(saved["result"], getattr(module, saved["type"]), version)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
 
 
-def _fields(kind: Any) -> dict[str, Any]:
+def _fields(kind: Any, version: int = VERSION) -> dict[str, Any]:
+    """Return the types of the fields that a file of that format `version` holds."""
     hints = _hints(kind)
     return {
-        f.name: hints[f.name] for f in dataclasses.fields(kind) if not f.metadata.get("transient")
+        f.name: hints[f.name]
+        for f in dataclasses.fields(kind)
+        if not f.metadata.get("transient") and f.metadata.get("since", 1) <= version
     }
 
 
@@ -113,20 +116,20 @@ def _encode_background(value: Any) -> Any:
     return None
 
 
-def _decode(value: Any, hint: Any) -> Any:
+def _decode(value: Any, hint: Any, version: int) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if hint in _ARRAYS:
         if isinstance(value, dict):
             return np.array(value["values"], dtype=_ARRAYS[hint]).reshape(value["shape"])
         return np.array([*value], dtype=_ARRAYS[hint])
     if origin in (types.UnionType, typing.Union):
-        return None if value is None else _decode(value, arguments[0])
+        return None if value is None else _decode(value, arguments[0], version)
     if origin is dict:
-        return {key: _decode(each, arguments[1]) for key, each in value.items()}
+        return {key: _decode(each, arguments[1], version) for key, each in value.items()}
     if origin is list or arguments[-1:] == (...,):
-        return origin(_decode(each, arguments[0]) for each in value)
+        return origin(_decode(each, arguments[0], version) for each in value)
     if origin is tuple:
-        return tuple(_decode(*pair) for pair in zip(value, arguments, strict=True))
+        return tuple(_decode(*pair, version) for pair in zip(value, arguments, strict=True))
     if hint is Any:
         return value
     if hint is shapes.Shape:
@@ -135,8 +138,11 @@ def _decode(value: Any, hint: Any) -> Any:
             **settings
         )
     if hint is Envelope:
-        members = {name: _decode(each, shapes.Shape) for name, each in value["members"].items()}
+        members = {
+            name: _decode(each, shapes.Shape, version) for name, each in value["members"].items()
+        }
         return Envelope(members, value["penalty"])
     if dataclasses.is_dataclass(hint):
-        return hint(**{name: _decode(value[name], each) for name, each in _fields(hint).items()})  # type: ignore[operator]
+        fields = _fields(hint, version).items()
+        return hint(**{name: _decode(value[name], each, version) for name, each in fields})  # type: ignore[operator]
     return hint(*map(float, value)) if issubclass(hint, tuple) else hint(value)

@@ -21,7 +21,7 @@ from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
 from hepgof.models.model import Model
 from hepgof.tables import Table, number
 from hepgof.toys.blocks import Outcome
-from hepgof.toys.runner import Running, run_rows
+from hepgof.toys.runner import Running, check_running, run_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -303,6 +303,7 @@ def fit_many(
     **running
         As for `gof`.
     """
+    check_running(running)
     model = as_model(model, None, fixed)
     data, precision = model.datasets(datasets), Precision.named(minimizer)
     start = profile(model, model.observed, model.start[None]).values

@@ -18,6 +18,14 @@ TRANSIENT = {"transient": True}
 """The metadata of a field that is not saved. Such a field defaults to None."""
 
 
+def since(version: int) -> dict[str, int]:
+    """Return the metadata of a field that files before format `version` lack.
+
+    It loads from those with its default, which must say what they meant.
+    """
+    return {"since": version}
+
+
 class Result(ABC):
     """A frozen dataclass that prints as tables, in a terminal and in a notebook."""
 

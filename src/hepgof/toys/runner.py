@@ -20,6 +20,7 @@ from hepgof.toys.checkpoint import open_checkpoint
 from hepgof.toys.executors import check_executor, cores, finish, width
 
 MAX_TOYS = 100_000_000
+MAX_WORKERS = 4096
 MAX_KEPT = 300_000_000
 """The most statistics, over all its toys, that a result may hold."""
 
@@ -49,9 +50,19 @@ class Running(TypedDict, total=False):
     checkpoint: str | os.PathLike[str] | None
 
 
-def check_toys(toys: int, seed: int, least: int = 0) -> None:
-    """Refuse a number of toys or a seed that makes no sense, before any work is done."""
-    whole_number(toys, "toys", least, MAX_TOYS)
+def check_running(running: Running) -> None:
+    """Refuse options that are not understood, before any work is done and toys or not."""
+    if extra := sorted(running.keys() - Running.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument {extra[0]!r}")
+    check_executor(running.get("executor"))
+    if (workers := running.get("workers")) is not None:
+        whole_number(workers, "workers", 1, MAX_WORKERS)
+
+
+def check_toys(toys: int | None, seed: int, running: Running, least: int = 0) -> None:
+    """Refuse a number of toys, a seed or an option that makes no sense. None leaves it open."""
+    check_running(running)
+    whole_number(least if toys is None else toys, "toys", least, MAX_TOYS)
     whole_number(seed, "seed", 0, 2**63)
 
 
@@ -67,12 +78,8 @@ def run_toys(
 
     Runs with one seed that are to be independent differ in their `stream`.
     """
-    check_toys(toys, seed, least=1)
-    if extra := running.keys() - Running.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {extra.pop()!r}")
-    workers, executor = running.get("workers"), running.get("executor")
-    check_executor(executor)
-    workers = cores() if workers is None else whole_number(workers, "workers", 1, 4096)
+    check_toys(toys, seed, running, least=1)
+    workers, executor = running.get("workers") or cores(), running.get("executor")
     blocks = [
         Block(int(seed), (*stream, i), int(min(block, toys - first)))
         for i, first in enumerate(range(0, toys, block))

@@ -154,7 +154,7 @@ def spurious_signal(
     seed, **running
         As for `gof`.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     counts, variances = _read_template(template, events)
     if masses is None and not isinstance(signal, Peak):
         raise InputError("a signal that is a function of the mass needs masses=")

@@ -75,7 +75,7 @@ def bias_study(
     model, toys, seed, fixed, **running
         As for `gof`.
     """
-    check_toys(toys, seed, least=2)
+    check_toys(toys, seed, running, least=2)
     if pull not in ("facing", "half"):
         raise unknown("pull", pull, ("facing", "half"))
     strengths = as_floats(injected, "injected").ravel()

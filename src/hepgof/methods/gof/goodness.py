@@ -81,7 +81,7 @@ def gof(
     FitError
         If the data, or more than 1% of the toys, cannot be fitted.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     model = as_model(model, data, fixed, blind=blind, likelihood=likelihood)
     tester = Tester(model, read_tests(tests))
     if (kept := toys * sum(1 + len(parts) for parts in tester.channels.values())) > MAX_KEPT:

@@ -119,7 +119,7 @@ def reject_outliers(
     toys, seed, **running
         As for `gof`.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     rule = Rule.of(as_model(model, data, fixed), cut, limit, protect)
     model = rule.model
     found = rule.apply(model.observed, fit_observed(model).best.values)
@@ -167,7 +167,7 @@ def reject_outliers_many(
     `datasets` are as for `fit_many`. One set of toys, drawn from the fit to the model's own
     data, gives all the p-values. That is exact for a linear model of Gaussian data.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     rule = Rule.of(as_model(model, None, fixed), cut, limit, protect)
     model, data = rule.model, rule.model.datasets(datasets)
     start = profile(model, model.observed, model.start[None]).values

@@ -67,7 +67,7 @@ def scan(
     seed, **running
         As for `gof`.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     points = TOY_POINTS if toys and points is None else points
     model = as_model(model, None, fixed)
     model, column = released(model, parameter, fixed)

@@ -115,7 +115,7 @@ def upper_limit(
     seed, **running
         As for `gof`.
     """
-    check_toys(toys or 0, seed)
+    check_toys(toys, seed, running)
     require_level(cl)
     return limit_of(Search.of(model, data, fixed), cl, toys, seed, running)
 
@@ -160,7 +160,7 @@ def hypotest(
     **running: Unpack[Running],
 ) -> HypothesisTest:
     """Return CLs at one signal `strength`. The method and options are `upper_limit`'s."""
-    check_toys(toys or 0, seed)
+    check_toys(toys, seed, running)
     if not 0 < strength < np.inf:
         raise InputError(f"the strength to test must be above 0, not {strength!r}")
     search = Search.of(model, data, fixed)

@@ -179,8 +179,8 @@ def mass_scan(
     seed, fixed, **running
         As for `gof`.
     """
-    check_toys(toys, seed)
-    check_toys(limit_toys or 0, seed)
+    check_toys(toys, seed, running)
+    check_toys(limit_toys, seed, running)
     require_level(cl)
     values = read_masses(masses)
     if toys * values.size > MAX_KEPT:

@@ -136,7 +136,7 @@ def significance(
     seed, **running
         As for `gof`.
     """
-    check_toys(toys or 0, seed)
+    check_toys(toys, seed, running)
     search, reason = Search.of(model, data, fixed), None
     if toys is None:
         reason = why_not_asymptotic(search)

@@ -171,7 +171,7 @@ def compare(
     toys, seed, **running
         As for `gof`.
     """
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     models = fix_where_present([as_model(null), as_model(alternative)], fixed)
     require_same_data({"the null": models[0], "the alternative": models[1]})
     records = [fit_observed(model) for model in models]

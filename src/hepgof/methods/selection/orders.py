@@ -281,7 +281,7 @@ def climb(
     further: float = 0.0,
 ) -> Selection:
     """Climb a ladder until an order passes, and on while a step's p-value is below `further`."""
-    check_toys(toys, seed)
+    check_toys(toys, seed, running)
     whole_number(look_ahead, "look_ahead", 1, MAX_PARAMETERS)
     if rule not in RULES:
         raise unknown("rule", rule, RULES)
