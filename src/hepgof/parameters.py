@@ -39,6 +39,8 @@ class Parameter:
         fitter distrusts longer steps. Infinite for a yield or a coefficient.
     kinks
         Values at which the rates are not smooth in the parameter.
+    hidden
+        Whether it is a signal strength that is fixed at 0 only because its signal is blind.
     """
 
     name: str
@@ -49,6 +51,7 @@ class Parameter:
     fixed: bool = False
     constraint: Constraint | None = None
     kinks: tuple[float, ...] = ()
+    hidden: bool = False
 
 
 def unit_nuisance(name: str) -> Parameter:

@@ -65,7 +65,8 @@ def load(path: PathLike) -> Any:
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("format") != "hepgof":
         raise InputError(f"{path} is not a result saved by hepgof")
-    if (version := saved.get("version")) not in range(1, VERSION + 1):
+    version: Any = saved.get("version")
+    if version not in range(1, VERSION + 1):
         raise InputError(
             f"{path} has format version {version!r} and this hepgof reads 1 to {VERSION}"
         )
@@ -144,5 +145,5 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
         return Envelope(members, value["penalty"])
     if dataclasses.is_dataclass(hint):
         fields = _fields(hint, version).items()
-        return hint(**{name: _decode(value[name], each, version) for name, each in fields})  # type: ignore[operator]
+        return hint(**{n: _decode(value[n], each, version) for n, each in fields})  # type: ignore[operator]
     return hint(*map(float, value)) if issubclass(hint, tuple) else hint(value)

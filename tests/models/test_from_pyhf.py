@@ -300,7 +300,6 @@ def test_a_bad_workspace_names_its_fault(path, value, message):
         ),
         (lambda s: hepgof.gof(s, blind=["SR", "CR", "VR"]), "no bin is left"),
         (lambda s: hepgof.gof(s, likelihood="neyman"), "Poisson likelihood"),
-        (lambda s: hepgof.gof(hepgof.from_pyhf(s), blind="SR"), "when you build"),
         (lambda s: hepgof.from_pyhf(s).sample([1], 1), "1 values for"),
         (lambda s: hepgof.from_pyhf(s).sample({"mu": -99}, 1), "expects -"),
         (lambda s: hepgof.from_pyhf(s).choose(0), "no envelope"),
@@ -310,3 +309,12 @@ def test_a_bad_workspace_names_its_fault(path, value, message):
 def test_bad_arguments_are_explained(call, message):
     with pytest.raises(InputError, match=message):
         call(every_modifier())
+
+
+def test_a_blind_signal_is_held_at_zero_however_the_model_is_hidden():
+    spec = hepgof.examples.workspace()
+    built, later = hepgof.from_pyhf(spec, blind="SR"), hepgof.from_pyhf(spec)
+    fits = hepgof.fit(built), hepgof.gof(later, blind="SR", toys=0).fit
+    assert fits[0].values == fits[1].values
+    assert fits[0].values["mu"] == 0
+    assert hepgof.fit(built, fixed={"mu": 1}).values["mu"] == 1

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hepgof.axes import is_histogram
+from hepgof.builders.blinding import blinded
 from hepgof.builders.histograms import from_histograms
 from hepgof.builders.pyhf.workspaces import from_pyhf
 from hepgof.errors import InputError
@@ -34,9 +35,12 @@ def as_model(
     if isinstance(source, tuple) and len(source) == 2 and hasattr(source[0], "main_model"):
         source, data = source
     if isinstance(source, Envelope | Model):
+        blind = options.pop("blind", None)
         if options:
             raise InputError(f"pass {' and '.join(options)} when you build the model")
         model = _choice_among(source) if isinstance(source, Envelope) else source
+        # Hidden first, so that other data are not read there either.
+        model = model if blind is None else blinded(model, blind)
         return (model if data is None else model.with_data(data)).fix(fixed)
     if hasattr(source, "main_model") or (
         isinstance(source, Mapping) and not _holds_histograms(source)

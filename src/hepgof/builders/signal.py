@@ -19,8 +19,6 @@ from hepgof.shapes.base import Curve, Fixed, Grid, Shape
 from hepgof.shapes.peaks import Peak
 
 POI = "mu"
-HIDDEN = 0.5
-"""With more than this share of the signal in blind bins, its strength is held at 0."""
 
 
 def signal_for(
@@ -39,10 +37,9 @@ def signal_for(
         raise InputError(
             f"the signal has no events between {grid.edges[0]:g} and {grid.edges[-1]:g}"
         )
-    hidden = counts[channel.blind].sum() > HIDDEN * counts.sum()
     own = curve_parameters(curve, channel.name)
     modifying = [each for each in read_parameters(samples) if each.name != POI]
-    specs = merge_parameters([Parameter(POI, 0.0, fixed=bool(hidden)), *modifying, *own])
+    specs = merge_parameters([Parameter(POI, 0.0), *modifying, *own])
     return Addition(_factorised(sample, curve, tuple(each.name for each in own)), specs, [])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from hepgof.axes import read_spectrum
 from hepgof.builders.backgrounds import background_for, grid_of
+from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.signal import POI, signal_for, spurious_for
 from hepgof.errors import InputError
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
@@ -76,9 +77,10 @@ def describe_channel(
         raise InputError("signal_modifiers and spurious need a signal")
     if spurious:
         parts.insert(1, spurious_for(channel, signal, spurious, grid))
-    return Model(
+    model = Model(
         [replace(channel, samples=tuple(s for part in parts for s in part.samples), grid=grid)],
         merge_parameters([spec for part in parts for spec in part.specs]),
         poi=None if signal is None else POI,
         choices=parts[-1].choices,
     )
+    return hold_hidden_signal(model)

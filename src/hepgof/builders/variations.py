@@ -44,18 +44,6 @@ def with_backgrounds(model: Model, backgrounds: Mapping[str, Any]) -> Model:
     )
 
 
-def unblinded(model: Model, expected: Floats) -> Model:
-    """Return the model for toys over the whole range, with `expected` in its blind bins."""
-    if not model.blind.any():
-        return model
-    filled = np.where(model.blind, expected, model.data[: model.bins])
-    parts = (
-        replace(p, observed=filled[model.slices[p.name]], blind=np.zeros(p.size, dtype=bool))
-        for p in model.parts
-    )
-    return model.variant(parts=tuple(parts))
-
-
 def channel_alone(model: Model, name: str, counts: Floats) -> Model:
     """Return one channel as a model of its own, with other counts in its visible bins."""
     part = model.parts[model.channels.index(name)]

@@ -18,7 +18,7 @@ def released(
     column = model.column(name)
     if (fixed or {}).get(name) is not None:
         raise InputError(f"{name!r} cannot be both measured and fixed")
-    if model.fixed[column] and model.blind.any() and name not in (fixed or {}):
+    if model.specs[column].hidden:
         raise InputError(
             f"{name!r} is held fixed because the signal region is blind: there is nothing to "
             "measure"

@@ -500,8 +500,10 @@ def _check_start(spec: Parameter) -> None:
 
 def _fixed_at(spec: Parameter, value: float | None) -> Parameter:
     if value is None:
-        return replace(spec, fixed=False, start=min(max(spec.start, spec.low), spec.high))
+        return replace(
+            spec, fixed=False, hidden=False, start=min(max(spec.start, spec.low), spec.high)
+        )
     number = as_floats(value, f"the fixed value of {spec.name!r}")
     if number.ndim or not np.isfinite(number):
         raise InputError(f"the fixed value of {spec.name!r} must be a finite number, not {value!r}")
-    return replace(spec, fixed=True, start=float(number))
+    return replace(spec, fixed=True, hidden=False, start=float(number))

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from hepgof.arrays import Floats, as_floats
 from hepgof.axes import Axis, Histogram, read_axis
 from hepgof.builders.backgrounds import background_for, grid_of
+from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.pyhf.modifiers import KINDS, read_parameters, read_samples
 from hepgof.builders.pyhf.schema import validate
 from hepgof.errors import InputError, refuse_repeats, unknown
@@ -91,7 +92,7 @@ def from_pyhf(
             channel = replace(channel.adding(added.samples), grid=grid)
             specs, choices = merge_parameters([*specs, *added.specs]), choices + added.choices
         channels.append(channel)
-    return Model(channels, specs, poi=poi, choices=choices)
+    return hold_hidden_signal(Model(channels, specs, poi=poi, choices=choices))
 
 
 def _size(sample: Sample | ForeignSample) -> int:

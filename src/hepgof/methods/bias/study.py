@@ -11,11 +11,11 @@ from numpy.typing import ArrayLike
 
 from hepgof.arrays import Floats, as_floats, require_finite
 from hepgof.axes import is_histogram
+from hepgof.builders.blinding import unblinded
 from hepgof.builders.combine import as_model, require_same_data
 from hepgof.builders.variations import (
     background_channels,
     channel_alone,
-    unblinded,
     with_backgrounds,
 )
 from hepgof.errors import FitError, InputError, unknown

@@ -1,0 +1,62 @@
+"""What blind bins mean for a model that is already built."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from hepgof.arrays import Floats
+from hepgof.errors import InputError
+from hepgof.models.channel import Blind, blind_bins, blind_channels
+from hepgof.models.model import Model
+
+HIDDEN = 0.5
+"""With more than this share of a signal in blind bins, its strength is held at 0."""
+
+
+def blinded(model: Model, blind: Blind) -> Model:
+    """Return the model with further bins hidden."""
+    parts = []
+    for part, own in zip(model.parts, blind_channels(blind, model.channels).values(), strict=True):
+        hidden = blind_bins(own, part.axes, part.name)
+        if hidden.any() and (part.grid or part.likelihood.variances(part.observed) is not None):
+            raise InputError(
+                f"pass blind when you build the model: the starting values or the errors of "
+                f"channel {part.name!r} have been taken from all its data"
+            )
+        if hidden.any():
+            observed = np.where(hidden, 0, part.observed)
+            part = replace(part, observed=observed, blind=part.blind | hidden)
+        parts.append(part)
+    return hold_hidden_signal(model.variant(parts=tuple(parts)))
+
+
+def hold_hidden_signal(model: Model) -> Model:
+    """Fix the signal strength at 0 if most of the signal is blind.
+
+    "Most" is by events or by sensitivity, ``s^2 / (s + b)``: a large control region may
+    hold more signal events than the signal region, and still say little about them.
+    """
+    if model.poi is None or not model.blind.any() or model.fixed[column := model.index[model.poi]]:
+        return model
+    points = np.tile(model.start, (2, 1))
+    points[:, column] = 0, 1
+    without, with_signal = model.objective.expected(points) * model.counted
+    signal = abs(with_signal - without)
+    measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
+    if not any(each[model.blind].sum() > HIDDEN * each.sum() for each in measures):
+        return model
+    specs = list(model.specs)
+    specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
+    return model.variant(specs=tuple(specs))
+
+
+def unblinded(model: Model, expected: Floats) -> Model:
+    """Return the model with `expected` in its blind bins, and its signal strength free again."""
+    if not model.blind.any():
+        return model
+    filled = np.where(model.blind, expected, model.data[: model.bins])
+    parts = (
+        replace(p, observed=filled[model.slices[p.name]], blind=np.zeros(p.size, dtype=bool))
+        for p in model.parts
+    )
+    return model.variant(parts=tuple(parts)).fix({s.name: None for s in model.specs if s.hidden})
