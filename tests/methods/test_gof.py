@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from cases import MU, every_modifier, falling, sample, workspace
+from cases import MU, every_modifier, falling, pyhf_pair, sample, workspace
 from scipy import stats as scipy_stats
 
 import hepgof
@@ -82,7 +82,7 @@ def test_prior_toys_and_minuit_toys_agree_with_the_default():
         usual.mean(), abs=0.6
     )
     few = [
-        hepgof.gof(spec, toys=8, minimizer=each)["saturated"].samples
+        hepgof.gof(*pyhf_pair(spec), toys=8, minimizer=each)["saturated"].samples
         for each in ("batched", "minuit")
     ]
     assert few[0] == pytest.approx(few[1], abs=0.01)

@@ -260,7 +260,7 @@ SR = ("channels", 0, "samples")
         ((*SR, 0, "modifiers", 0, "data", "lo_data"), [1], "has 1 bins"),
         ((*SR, 0, "modifiers", 0, "name"), "mu", "another kind"),
         ((*SR, 0), sample("a", [1]), "5 bins and sample 'a' has 1"),
-        ((*SR, 1, "modifiers", 0, "name"), "sys_CR", "different numbers of bins"),
+        ((*SR, 1, "modifiers", 0, "name"), "sys_CR", "cannot be shared"),
         (("measurements", 0, "config", "parameters"), [], "lumi modifier needs"),
         (("measurements", 0, "config", "parameters", 0, "inits"), [9], "outside its bounds"),
         (("measurements", 0, "config", "parameters", 0, "sigmas"), [0], "not positive"),

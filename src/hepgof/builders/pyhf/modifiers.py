@@ -1,7 +1,8 @@
 """Samples and parameters from pyhf's JSON, under pyhf's names and in its order.
 
 Building a ``pyhf.Model`` takes longer than thousands of toys do, so the rules for
-its parameters are restated here, and tested against it.
+its parameters are restated here, and tested against it. One differs: where
+pyhf ends a factor at 10 for want of a stated bound, it has no end here.
 """
 
 from collections import defaultdict
@@ -17,6 +18,13 @@ from hepgof.models.samples import PER_BIN, Modifier, Sample
 from hepgof.parameters import Constraint, Parameter, unit_nuisance
 
 KINDS = ("histosys", "lumi", "normfactor", "normsys", "shapefactor", "shapesys", "staterror")
+CONSTRAINT_SETTINGS = {
+    "histosys": ("auxdata",),
+    "lumi": ("auxdata", "sigmas"),
+    "normsys": ("auxdata",),
+    "shapesys": ("auxdata", "factors"),
+    "staterror": ("auxdata", "sigmas"),
+}
 
 Uses = list[tuple[str, Sample, Modifier]]
 
@@ -45,10 +53,12 @@ def _read_sample(spec: Mapping[str, Any], where: str, first_bin: Mapping[str, in
     where = f"{where}, sample {spec['name']!r}"
     nominal = as_floats(spec["data"], where)
     require_finite(nominal, where)
-    # Of two modifiers with one name and type, pyhf keeps the last.
-    unique = {(m["name"], m["type"]): m.get("data") for m in spec["modifiers"]}
+    for kind in KINDS:
+        names = (m["name"] for m in spec["modifiers"] if m["type"] == kind)
+        refuse_repeats(names, f"{where}: {kind}")
     modifiers = []
-    for (name, kind), data in sorted(unique.items()):
+    for modifier in sorted(spec["modifiers"], key=lambda m: (m["name"], m["type"])):
+        name, kind, data = modifier["name"], modifier["type"], modifier.get("data")
         if kind not in KINDS:
             raise unknown("modifier type", kind, KINDS)
         first = first_bin.get(name, 0) if kind == "staterror" else 0
@@ -94,7 +104,7 @@ def read_parameters(
     groups: dict[str, list[Parameter]] = {}
     for kind in KINDS:
         for name, places in uses[kind].items():
-            group = _configure(_defaults(kind, name, places), settings.get(name, {}), name)
+            group = _configure(_defaults(kind, name, places), settings.get(name, {}), kind)
             if groups.setdefault(name, group) != group:
                 raise InputError(f"{kind} {name!r} shares its name with another kind of modifier")
     if uses["lumi"] and not {"auxdata", "sigmas"} <= settings.get("lumi", {}).keys():
@@ -107,13 +117,13 @@ def _defaults(kind: str, name: str, uses: Uses) -> list[Parameter]:
     if kind in ("histosys", "normsys"):
         return [unit_nuisance(name)]
     if kind == "lumi":
-        return [Parameter(name, 1.0, 0.0, 10.0, constraint=Constraint("normal", 1.0))]
+        return [Parameter(name, 1.0, 0.0, constraint=Constraint("normal", 1.0))]
     if kind == "staterror":
         return _staterror(uses)
-    if any(other.parameters != modifier.parameters for _, _, other in uses):
-        raise InputError(f"{kind} {name!r} is used in channels with different numbers of bins")
     if kind != "shapesys":
-        return [Parameter(each, 1.0, 0.0, 10.0) for each in modifier.parameters]
+        # A shorter channel shares the first bins of a longer one's shapefactor.
+        longest = max((each.parameters for _, _, each in uses), key=len)
+        return [Parameter(each, 1.0, 0.0) for each in longest]
     if len(uses) > 1:
         raise InputError(f"shapesys {name!r} is on {len(uses)} samples and cannot be shared")
     valid = (sample.nominal > 0) & (modifier.data > 0)
@@ -139,26 +149,24 @@ def _staterror(uses: Uses) -> list[Parameter]:
 
 
 def _gamma(name: str, constraint: Constraint, *, fixed: bool) -> Parameter:
-    return Parameter(name, 1.0, 1e-10, 10.0, fixed=fixed, constraint=constraint)
+    return Parameter(name, 1.0, 1e-10, fixed=fixed, constraint=constraint)
 
 
-def _configure(group: list[Parameter], config: Mapping[str, Any], name: str) -> list[Parameter]:
+def _configure(group: list[Parameter], config: Mapping[str, Any], kind: str) -> list[Parameter]:
     """Apply a measurement's settings to the parameters of one modifier."""
-    constraint = group[0].constraint
-    size_key = "factors" if constraint and constraint.kind == "poisson" else "sigmas"
-    allowed = {"inits", "bounds", *(("auxdata", size_key) if constraint else ())}
+    allowed = {"inits", "bounds", *CONSTRAINT_SETTINGS.get(kind, ())}
     for key in sorted(config.keys() - {"name", "fixed"}):
-        where = f"{key!r} of parameter {name!r}"
+        where = f"{key!r} of parameter {config['name']!r}"
         if key not in allowed:
-            raise InputError(f"parameter {name!r} has no use for {key!r}")
+            raise InputError(f"{kind} {config['name']!r} has no use for {key!r}")
         values = as_floats(config[key], where)
         if values.shape != ((len(group), 2) if key == "bounds" else (len(group),)):
             raise InputError(f"{where} has shape {values.shape} for {len(group)} parameter(s)")
         if key != "bounds":
             require_finite(values, where, "entry")
-        if key == size_key:
+        if key in ("sigmas", "factors"):
             require(values > 0, values, where, "is not positive", "entry")
-        if key == "auxdata" and size_key == "factors":
+        if key == "auxdata" and kind == "shapesys":
             require_counts(values, where)
         group = [_with(p, key, value) for p, value in zip(group, values.tolist(), strict=True)]
     if "fixed" in config:

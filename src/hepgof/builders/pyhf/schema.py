@@ -1,4 +1,4 @@
-"""pyhf's JSON schemas, with errors that fit on a line."""
+"""pyhf's JSON schemas, with errors that fit on a line and quote no count."""
 
 import importlib.util
 import json
@@ -27,8 +27,25 @@ def validate(spec: Mapping[str, Any], schema: str = "workspace") -> None:
         kinds = [e.validator_value for e in mistyped]
         raise unknown(f"type of {_place(spec, error.absolute_path)},", mistyped[0].instance, kinds)
     error = jsonschema.exceptions.best_match(own) or error
-    message = error.message if len(error.message) < 200 else f"...{error.message[-200:]}"
-    raise InputError(f"not a valid pyhf {schema}: {_place(spec, error.absolute_path)}: {message}")
+    place = _place(spec, error.absolute_path)
+    raise InputError(f"not a valid pyhf {schema}: {place}: {_rule(error)}")
+
+
+def _rule(error: Any) -> str:
+    """Say which rule is broken. jsonschema's own words quote the value, which may be blind."""
+    if error.validator in ("required", "additionalProperties"):
+        return f"{error.message:.200}"  # These name keys alone.
+    words = {
+        "type": "must be of type {!r}",
+        "const": "must be {!r}",
+        "enum": "must be one of {}",
+        "pattern": "must match {}",
+        "minItems": "must have {} or more entries",
+        "maxItems": "must have at most {} entries",
+        "minProperties": "must have {} or more keys",
+    }
+    rule = words.get(error.validator, "has none of the allowed forms")
+    return rule.format(error.validator_value)
 
 
 @cache
@@ -69,5 +86,7 @@ def _place(node: Any, path: Any) -> str:
     for key in path:
         node = node[key]
         name = node.get("name") if isinstance(node, Mapping) else None
-        steps.append(f".{key}" if isinstance(key, str) else f"[{name or key!r}]")
+        steps.append(
+            f".{key}" if isinstance(key, str) else f"[{name if isinstance(name, str) else key!r}]"
+        )
     return "".join(steps).lstrip(".") or "at the top level"

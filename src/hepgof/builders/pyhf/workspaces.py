@@ -37,9 +37,10 @@ def from_pyhf(
     """Build a model from a pyhf workspace or model.
 
     The likelihood is pyhf's, with its parameter names and order, except that no bin's
-    rate may go below zero. A workspace whose parameter of interest is on no sample
-    gives a model without one. A model with a custom modifier is evaluated by pyhf
-    itself, and is much slower.
+    rate may go below zero. A factor has an upper bound only if the workspace states one;
+    a ``pyhf.Model`` keeps its own bounds, which end at 10 by default. A workspace whose
+    parameter of interest is on no sample gives a model without one. A model with a custom
+    modifier is evaluated by pyhf itself, and is much slower.
 
     Parameters
     ----------
@@ -119,25 +120,21 @@ def _read_workspace(
     config = spec["measurements"][0 if measurement is None else names.index(measurement)]["config"]
     samples = _channel_samples(spec)
     specs = read_parameters(samples, config["parameters"])
-    present = {parameter.name for parameter in specs}
-    return (
-        samples,
-        specs,
-        next((n for n in (config["poi"], f"{config['poi']}[0]") if n in present), None),
-    )
+    return samples, specs, _find_poi(config["poi"], {parameter.name for parameter in specs})
+
+
+def _find_poi(name: str, present: set[str]) -> str | None:
+    if f"{name}[1]" in present:
+        raise InputError(f"the parameter of interest {name!r} has several components, one per bin")
+    return next((each for each in (name, f"{name}[0]") if each in present), None)
 
 
 def _read_model(pdf: Any) -> tuple[Samples, list[Parameter], str | None]:
     """Read a ``pyhf.Model``. Its settings are not in its ``spec``, but in its parts."""
-    import pyhf
-
     config, main = pdf.config, pdf.main_model
     specs = [each for name in config.par_order for each in _read_set(config.param_set(name), name)]
     poi = None if config.poi_name is None else specs[config.poi_index].name
-    standard = pyhf.modifiers.histfactory_set
-    kinds = {kind for _, kind in config.modifiers}
-    appliers = main.modifiers_appliers
-    if any(kind not in KINDS or type(appliers[kind]) is not standard[kind][1] for kind in kinds):
+    if not _is_standard(pdf):
         names = tuple(spec.name for spec in specs)
         slices = config.channel_slices.items()
         return (
@@ -146,7 +143,8 @@ def _read_model(pdf: Any) -> tuple[Samples, list[Parameter], str | None]:
             poi,
         )
 
-    codes = {kind: appliers[kind].interpcode for kind in kinds & {"normsys", "histosys"}}
+    interpolated = {kind for _, kind in config.modifiers} & {"normsys", "histosys"}
+    codes = {kind: main.modifiers_appliers[kind].interpcode for kind in interpolated}
     settings = Settings(**codes, clip_sample=main.clip_sample_data, clip_bin=main.clip_bin_data)
     samples = _channel_samples(pdf.spec)
     for listed in samples.values():
@@ -159,6 +157,24 @@ def _read_model(pdf: Any) -> tuple[Samples, list[Parameter], str | None]:
     for name, kind in config.modifiers:
         kinks.setdefault(name, set()).update(KINKS[codes[kind]] if kind in codes else ())
     return samples, [replace(s, kinks=tuple(sorted(kinks.get(s.name, ())))) for s in specs], poi
+
+
+def _is_standard(pdf: Any) -> bool:
+    """Say whether a ``pyhf.Model`` predicts what HistFactory's rules make of its ``spec``."""
+    import pyhf
+
+    config, appliers = pdf.config, pdf.main_model.modifiers_appliers
+    standard = pyhf.modifiers.histfactory_set
+    if any(k not in KINDS or type(appliers[k]) is not standard[k][1] for _, k in config.modifiers):
+        return False
+    # pyhf sizes a shapefactor by its first channel, and gives any further bins to parameter 0.
+    return all(
+        config.param_set(modifier["name"]).n_parameters >= len(sample["data"])
+        for channel in pdf.spec["channels"]
+        for sample in channel["samples"]
+        for modifier in sample["modifiers"]
+        if modifier["type"] == "shapefactor"
+    )
 
 
 def _read_set(group: Any, name: str) -> list[Parameter]:

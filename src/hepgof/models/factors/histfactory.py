@@ -50,6 +50,8 @@ class Tables(NamedTuple):
         Per cell and multiplier: its parameter, and where its derivative goes.
     multiplier_counts
         Per sample: how many multipliers each of its cells has.
+    offsets
+        For code2: see `_code2_offsets`.
     """
 
     channels: Ints
@@ -61,6 +63,7 @@ class Tables(NamedTuple):
     multiplier_counts: Ints
     core: float
     code: int
+    offsets: Floats
     clip_sample: float
 
 
@@ -180,8 +183,23 @@ def _tabulate(
         np.array(counts, dtype=np.intp),
         core=1.0 if settings.normsys == "code4" else 0.0,
         code=HISTOSYS_CODES[settings.histosys],
+        offsets=_code2_offsets() if settings.histosys == "code2" else np.zeros((2, 2)),
         clip_sample=-math.inf if settings.clip_sample is None else float(settings.clip_sample),
     )
+
+
+def _code2_offsets() -> Floats:
+    """Return where code2's straight ends meet alpha = 0: odd and even part, below and above.
+
+    Their slopes are the parabola's, but pyhf's releases differ in the offsets, so the
+    installed one is asked.
+    """
+    import pyhf
+
+    odd, even, alpha = [[-1.0], [0.0], [1.0]], [[1.0], [0.0], [1.0]], np.array([-2.0, 2.0])
+    interpolate = pyhf.interpolators.get(2)([[odd, even]], subscribe=False)
+    shifts = pyhf.tensorlib.tolist(interpolate(pyhf.tensorlib.astensor([alpha.tolist()])))
+    return np.asarray(np.reshape(shifts, (2, 2)) - [alpha, 2 * abs(alpha)])
 
 
 def _normsys_table(sample: Sample, position: Mapping[str, int]) -> Floats:
@@ -205,15 +223,16 @@ def _histosys_table(sample: Sample, position: Mapping[str, int], width: int) -> 
 
 
 @routine
-def _histosys_features(alpha: float, code: int) -> tuple[float, float, float, float]:
+def _histosys_features(
+    alpha: float, code: int, offsets: Floats
+) -> tuple[float, float, float, float]:
     """Return what multiplies the odd part, the even part, and two derivatives of the latter."""
     square, sign = alpha * alpha, 1.0 if alpha > 0 else -1.0
     if code == QUADRATIC:
         if square <= 1:
             return alpha, square, 2 * alpha, 2.0
-        # pyhf's code2 is straight outside, through 0 at +1 and at 0, and so not continuous.
-        beyond = alpha - 1 if alpha > 0 else alpha
-        return beyond, 2 * abs(beyond), 2 * sign, 0.0
+        side = int(alpha > 0)
+        return alpha + offsets[0, side], 2 * abs(alpha) + offsets[1, side], 2 * sign, 0.0
     if code == SMOOTH and square < 1:
         even = square * (15 + square * (3 * square - 10)) / 8
         slope = alpha * (30 + square * (18 * square - 40)) / 8
@@ -266,7 +285,7 @@ def _evaluate(
                 alpha[i] = theta[tables.nuisances[nuisance + i, 0]]
             for i in range(shifts):
                 features[i], features[shifts + i], even_slope[i], even_bend[i] = _histosys_features(
-                    alpha[i], tables.code
+                    alpha[i], tables.code, tables.offsets
                 )
             for i in range(bins * n):
                 per_channel[0, i] = per_channel[1, i] = 0.0
