@@ -2,8 +2,9 @@
 
 import html
 import io
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -42,9 +43,50 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:.1f}" if 10 ** (digits - 1) <= abs(value) < 1e7 else f"{value:.{digits}g}"
 
 
-def interval(ends: tuple[float, float] | None, digits: int = 3) -> str:
-    """Format an interval for a table."""
-    return "-" if ends is None else f"[{number(ends[0], digits)}, {number(ends[1], digits)}]"
+def rounded(value: float | None, error: float | None, digits: int = 0) -> str:
+    """Format a value down to the second digit of its error, with at least `digits` of its own.
+
+    Without an error it keeps five digits.
+
+    Examples
+    --------
+    >>> rounded(125.36271, 0.0392), rounded(12034.7, 110)
+    ('125.363', '12030')
+    """
+    if value is None or not math.isfinite(value) or not error or not math.isfinite(error):
+        return number(value, 5)
+    last = _exponent(error, 2) - 1
+    if value and digits:
+        last = min(last, _exponent(value, digits) - digits + 1)
+    value = round(value, -last) + 0.0
+    first = _exponent(value, 15) if value else last
+    # Scientific notation spares a run of zeros.
+    if first < -5 or last > 4:
+        return f"{value:.{min(first - last, 15)}e}" if value else "0"
+    return f"{value:.{max(-last, 0)}f}"
+
+
+def _exponent(value: float, digits: int) -> int:
+    """Return the power of ten of the first digit, once the value is rounded to `digits`."""
+    return int(f"{value:.{digits - 1}e}".partition("e")[2])
+
+
+def measured(value: float, error: float | None) -> str:
+    """Format a value and its error, both down to the second digit of the error."""
+    return rounded(value, error) + ("" if error is None else f" +- {rounded(error, error)}")
+
+
+def interval(ends: tuple[float, float] | None, digits: int = 2) -> str:
+    """Format an interval, rounded by half its width. Each end keeps at least `digits`."""
+    if ends is None:
+        return "-"
+    low, high = (rounded(end, (ends[1] - ends[0]) / 2, digits) if end else "0" for end in ends)
+    return f"[{low}, {high}]"
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    """Join the first few names, and count the rest."""
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 @dataclass(frozen=True)
@@ -148,3 +190,8 @@ class Table:
                 "",
             ]
         )
+
+
+def failure_table(failures: Mapping[str, str]) -> Table:
+    """Return the parts of a result that are missing, each with its reason."""
+    return Table("Not fitted", ("part", "reason"), list(failures.items()), text_columns=(0, 1))

@@ -10,6 +10,9 @@ from hepgof.models.model import Model
 UNPHYSICAL = 1e12
 """Stands in for an infinite deviance, which would derail Minuit's line search."""
 
+TOUCHING = 1e-4
+"""Minuit cannot tell a parameter from a bound that is within this share of its width."""
+
 
 class Deviance:
     """The deviance of one dataset as a cost function for iminuit.
@@ -25,7 +28,8 @@ class Deviance:
         self.model, self.data, self.point = model, data[None], point.copy()
         self.columns = model.active(point).nonzero()[0]
         self.low, self.high = (bound[self.columns] for bound in bounds)
-        self.start, self.widths = point[self.columns], self._widths()
+        self.start: Floats = point[self.columns]
+        self.widths: Floats = _widths(model, point[None], self.data)[0, self.columns]
         self._last: tuple[bytes, float, Floats] | None = None
         self._hessian: tuple[Floats, Floats] | None = None
 
@@ -68,10 +72,6 @@ class Deviance:
         gradients = np.where(valid[:, None], local.gradient[:, self.columns], centre)
         return np.where(valid, ends, values[moved]), gradients
 
-    def at_bound(self, values: Floats) -> Bools:
-        """Say which parameters are at a bound, as closely as Minuit can tell."""
-        return np.minimum(values - self.low, self.high - values) < 1e-4 * self.widths
-
     def full(self, values: Floats) -> Floats:
         """Return the model's point for an array of the active parameters."""
         point = self.point.copy()
@@ -88,13 +88,27 @@ class Deviance:
             self._last = key, float(deviance), gradient
         return self._last[1:]
 
-    def _widths(self) -> Floats:
-        """Estimate each parameter's error with the others held, as the unit of its steps."""
-        local = self.model.objective(self.point[None], self.data)
-        curvature = local.diagonal()[0]
-        rough = np.minimum(self.model.limits[2], np.maximum(abs(self.point), 1))
-        widths = np.sqrt(2 / (np.nan_to_num(curvature) + 2 / rough**2))
-        return np.asarray(widths[self.columns])
+
+def _widths(model: Model, points: Floats, data: Floats) -> Floats:
+    """Estimate each parameter's error with the others held, as the unit of its steps."""
+    curvature = np.nan_to_num(model.objective(points, data).diagonal())
+    return np.asarray(np.sqrt(2 / (curvature + 2 / _widest(model, points) ** 2)))
+
+
+def _widest(model: Model, points: Floats) -> Floats:
+    return np.asarray(np.minimum(model.limits[2], np.maximum(abs(points), 1)))
+
+
+def at_bound(model: Model, points: Floats, data: Floats) -> Bools:
+    """Say which floating parameters are at a bound, for each row of `points` and of `data`."""
+    room = np.minimum(points - model.limits[0], model.limits[1] - points)
+    found = model.support.free & (room < TOUCHING * _widest(model, points))
+    # Most fits end far from a bound or exactly on it, and need no widths.
+    if (rows := (found & (room > 0)).any(axis=1)).any():
+        found[rows] &= room[rows] < TOUCHING * _widths(model, points[rows], data[rows])
+    for row in np.flatnonzero(found.any(axis=1)) if model.choices else ():
+        found[row] &= model.active(points[row])
+    return np.asarray(found)
 
 
 def migrad(cost: Deviance, *, strategy: int = 0) -> Any:
@@ -119,14 +133,15 @@ def confirm(cost: Deviance) -> tuple[float, Floats]:
     import iminuit
 
     values = cost.start.copy()
-    moving = ~cost.at_bound(values) & (cost.hessian(values).diagonal() > 0)
+    resting = at_bound(cost.model, cost.point[None], cost.data)[0, cost.columns]
+    moving = ~resting & (cost.hessian(values).diagonal() > 0)
 
     def whole(part: Floats) -> Floats:
         values[moving] = part
         return values
 
     def hessian(part: Floats) -> Floats:
-        matrix = cost.hessian(whole(part))[np.ix_(moving, moving)]
+        matrix: Floats = cost.hessian(whole(part))[np.ix_(moving, moving)]
         np.fill_diagonal(matrix, np.maximum(matrix.diagonal(), 1e-9 / cost.widths[moving] ** 2))
         return matrix
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import FitError
-from hepgof.fitting.minimise import AGREEMENT, Precision
+from hepgof.fitting.barrier import BARRIERS
+from hepgof.fitting.minimise import AGREEMENT, STANDARD, Precision
 from hepgof.fitting.minuit import Deviance, confirm
 from hepgof.fitting.search import Profile, profile
 from hepgof.models.model import Model
@@ -14,6 +15,8 @@ from hepgof.models.model import Model
 TOLERANCE = 1e-10
 MAX_MINUIT_PARAMETERS = 1000
 """Minuit's own linear algebra takes minutes beyond this."""
+
+IMPOSSIBLE = "some bin with events expects none, or a negative number"
 
 
 class ObservedFit(NamedTuple):
@@ -29,9 +32,15 @@ class ObservedFit(NamedTuple):
 
 
 def fit_observed(
-    model: Model, minimizer: str = "batched", start: Floats | None = None
+    model: Model,
+    minimizer: str = "batched",
+    start: Floats | None = None,
+    *,
+    every_member: bool = True,
 ) -> ObservedFit:
     """Fit a model's data as its toys are fitted, and confirm the minimum with MIGRAD.
+
+    A caller that reports on each member itself need not insist on `every_member`.
 
     Raises
     ------
@@ -42,7 +51,10 @@ def fit_observed(
     point = model.start if start is None else np.where(model.fixed, model.start, start)
     for _ in range(5):
         best = profile(model, model.observed, point[None], None, precision)
+        if every_member:
+            _require_members(model, best)
         _require_sound(model, best)
+        best = _onto_edge(model, best)
         point = best.values[0]
         free = model.support.free & model.active(point)
         if not 0 < free.sum() <= MAX_MINUIT_PARAMETERS:
@@ -56,14 +68,33 @@ def fit_observed(
     raise FitError("the fit did not settle: MIGRAD keeps finding lower points")
 
 
-def _require_sound(model: Model, best: Profile) -> None:
+def _onto_edge(model: Model, best: Profile) -> Profile:
+    """Refit a minimum over empty bins as a toy with the same counts would be.
+
+    The barrier stops 4e-7 short for each bin on the edge. A toy starts from there and gets
+    further, so data without events would seem worse than all their toys.
+    """
+    empty = (model.observed[0, : model.bins] == 0) & model.counted
+    for _ in range(3 if empty.any() else 0):
+        if not (model.objective.expected(best.values)[0, empty] < 10 * BARRIERS[-1]).any():
+            break
+        again = profile(model, model.observed, best.values)
+        if not (again.converged[0] and again.total[0] < best.total[0] - STANDARD.tolerance):
+            break
+        best = again
+    return best
+
+
+def _require_members(model: Model, best: Profile) -> None:
     for choice, totals in zip(model.choices, best.members, strict=True):
         failed = [choice.members[i] for i in choice.allowed if not np.isfinite(totals[0, i])]
         if failed and np.isfinite(best.deviance[0]):
             raise FitError(
-                f"member {failed[0]!r} of envelope {choice.name!r} cannot be fitted: "
-                "some bin with events expects none, or a negative number"
+                f"member {failed[0]!r} of envelope {choice.name!r} cannot be fitted: {IMPOSSIBLE}"
             )
+
+
+def _require_sound(model: Model, best: Profile) -> None:
     if not np.isfinite(best.deviance[0]):
         expected, data = model.objective.expected(best.values)[0], model.observed[0, : model.bins]
         bad = (

@@ -12,14 +12,17 @@ from numpy.typing import ArrayLike
 from hepgof.arrays import Bools, Floats
 from hepgof.axes import Axis
 from hepgof.builders.combine import as_model
+from hepgof.errors import FitError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
-from hepgof.fitting.minuit import Deviance, migrad
+from hepgof.fitting.minuit import Deviance, at_bound, migrad
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import profile
-from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance
+from hepgof.methods.intervals.curve import envelope_error
+from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance, since
+from hepgof.models.channel import Blind
 from hepgof.models.model import Model
-from hepgof.tables import Table, number
+from hepgof.tables import Table, listed, measured, rounded
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.runner import Running, check_running, run_rows
 
@@ -69,10 +72,12 @@ class FitResult(Result):
     ----------
     values, errors
         By name; of an envelope's parameters, only those of the best member. A fixed
-        parameter has an error of 0. Errors are HESSE's and take the member as given:
-        use `scan` for an interval. An error is None where the likelihood has no parabola.
+        parameter has an error of 0. Errors come from the curvature at the minimum, and are
+        None where the likelihood is flat or has no parabola. With an envelope, that of the
+        parameter of interest is half the width of the envelope at a rise of 1; the others
+        take the best member as given. Use `scan` for an interval.
     covariance
-        In the order of `values`.
+        In the order of `values`, with the squares of the `errors` on its diagonal.
     deviance
         Minus twice the log-likelihood over that of the saturated model, with every
         constraint and without the `penalty`. Unbinned events have no saturated model:
@@ -85,6 +90,8 @@ class FitResult(Result):
         For each floating parameter with a constraint, its centre and width.
     notes
         What the parameter of interest did, and how the input was understood.
+    at_bound
+        The floating parameters that ended at one of their bounds.
     """
 
     values: dict[str, float]
@@ -100,6 +107,7 @@ class FitResult(Result):
     channels: dict[str, ChannelFit]
     notes: tuple[str, ...]
     provenance: Provenance
+    at_bound: tuple[str, ...] = field(default=(), metadata=since(2))
     cost: Deviance | None = field(default=None, metadata=TRANSIENT)
 
     @cached_property
@@ -129,13 +137,13 @@ class FitResult(Result):
         rows = [
             (
                 name,
-                number(value, 5),
-                "fixed" if name in self.fixed else number(self.errors[name], 3),
+                rounded(value, self.errors[name]),
+                "fixed" if name in self.fixed else rounded(self.errors[name], self.errors[name]),
             )
             for name, value in self.values.items()
         ]
         heading = [f"deviance {self.deviance:.3f} for {self.ndof} degrees of freedom", *self.notes]
-        missing = ["A dash: the likelihood is not parabolic there."] * (
+        missing = ["A dash: the likelihood is flat, or not parabolic there."] * (
             None in self.errors.values()
         )
         return [Table("Fit", ("parameter", "value", "error"), rows, heading, missing)]
@@ -146,12 +154,15 @@ def fit(
     data: Any = None,
     *,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     minimizer: str = "batched",
 ) -> FitResult:
     """Fit a model by maximum likelihood, profiling the choice in every envelope.
 
-    Newton's method with analytic derivatives finds the minimum. MIGRAD then starts
-    there, confirms it, and gives the covariance.
+    hepgof's own Newton method, with analytic derivatives, finds the minimum and
+    hepgof inverts the Hessian for the errors. iminuit only checks: with up to 1000 floating
+    parameters MIGRAD starts at that minimum, and the fit resumes if it finds a lower one.
+    It also takes over a fit that does not converge. HESSE runs only in `FitResult.minuit`.
 
     Parameters
     ----------
@@ -162,6 +173,9 @@ def fit(
         model's own.
     fixed
         Parameters to fix, by name. A value of None lets a fixed one float.
+    blind
+        Bins that are never read, written as for `from_pyhf`. If they hold most of the
+        signal, its strength is held at 0.
     minimizer
         ``"minuit"`` leaves the whole minimisation to MIGRAD, as a cross-check.
 
@@ -169,8 +183,14 @@ def fit(
     ------
     FitError
         If no minimum is found.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+    >>> [round(error, 3) for error in hepgof.fit(model).errors.values()]
+    [1.0]
     """
-    model = as_model(model, data, fixed)
+    model = as_model(model, data, fixed, blind=blind)
     return summarise(model, fit_observed(model, minimizer), minimizer)
 
 
@@ -179,6 +199,8 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
     point, active = record.point, model.active(record.point).nonzero()[0]
     names, free = [model.specs[i].name for i in active], model.support.free[active]
     matrix, known = covariance(model, record)
+    remarks = _widen(model, record, matrix, known)
+    errors = {n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)}
     constraints = model.constraints
     floating = np.isin(constraints.columns, active[free])
     priors = zip(
@@ -189,7 +211,7 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
     )
     return FitResult(
         values=dict(zip(names, point[active].tolist(), strict=True)),
-        errors={n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)},
+        errors=errors,
         covariance=matrix,
         deviance=float(record.best.deviance[0]),
         penalty=float(record.best.penalty[0]),
@@ -199,10 +221,42 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
         fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
         constraints={model.specs[i].name: (centre, width) for i, centre, width in priors},
         channels=channel_fits(model, point),
-        notes=describe(model, point),
+        notes=(*describe(model, point, errors), *remarks),
+        at_bound=_resting(model, point),
         provenance=provenance("fit", model, minimizer=minimizer),
         cost=record.cost,
     )
+
+
+def _widen(model: Model, record: ObservedFit, matrix: Floats, known: Bools) -> list[str]:
+    """Give the parameter of interest its envelope's error, in place; or say why it has none.
+
+    Its row and column are scaled, which keeps the correlations and the other errors.
+    """
+    if model.poi is None or all(len(choice.allowed) == 1 for choice in model.choices):
+        return []
+    column, active = model.index[model.poi], model.active(record.point)
+    if not (model.support.free & active)[column]:
+        return []
+    i = active[:column].sum()
+    try:
+        error = envelope_error(model, record, column)
+    except FitError as failure:
+        known[i] = False
+        return [f"{model.poi} has no error: {failure}"]
+    if error is None:
+        known[i] = False
+        return [f"{model.poi} has no error: the envelope does not rise by 1 within its bounds"]
+    factor = error / math.sqrt(matrix[i, i]) if known[i] else 0.0
+    matrix[i] *= factor
+    matrix[:, i] *= factor
+    matrix[i, i], known[i] = error**2, True
+    return []
+
+
+def _resting(model: Model, point: Floats) -> tuple[str, ...]:
+    columns = at_bound(model, point[None], model.observed)[0].nonzero()[0]
+    return tuple(model.specs[column].name for column in columns)
 
 
 def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
@@ -227,20 +281,27 @@ def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
     }
 
 
-def describe(model: Model, point: Floats) -> tuple[str, ...]:
+def describe(
+    model: Model, point: Floats, errors: Mapping[str, float | None] | None = None
+) -> tuple[str, ...]:
     """Say what the parameter of interest did, and what else a reader must know."""
-    notes = ["no parameter of interest"]
+    notes, resting = ["no parameter of interest"], _resting(model, point)
     if model.poi:
         column = model.index[model.poi]
-        value, limits = point[column], (model.limits[0][column], model.limits[1][column])
+        value, error = point[column], (errors or {}).get(model.poi)
         if model.support.free[column]:
-            notes = [f"{model.poi} floats: {value:.4g}" + ", at its bound" * (value in limits)]
+            notes = [
+                f"{model.poi} floats: {measured(value, error)}"
+                + ", at its bound" * (model.poi in resting)
+            ]
         else:
             notes = [
                 f"{model.poi} is fixed at {value:g}"
                 if model.fixed[column]
                 else f"{model.poi} acts on no bin that is used"
             ]
+    if others := [name for name in resting if name != model.poi]:
+        notes.append(f"at a bound: {listed(others)}")
     if picks := model.picks(point):
         notes.append(
             "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
@@ -263,6 +324,8 @@ class ManyFits(Result):
         One entry for each dataset.
     choice
         For each envelope, the name of the best member in each dataset; or None.
+    at_bound
+        For each parameter that ever ended at a bound, in how many datasets it did.
     """
 
     parameters: tuple[str, ...]
@@ -271,16 +334,29 @@ class ManyFits(Result):
     converged: Bools
     choice: dict[str, list[str]] | None
     provenance: Provenance
+    at_bound: dict[str, int] = field(default_factory=dict, metadata=since(2))
 
     def tables(self) -> list[Table]:
         """Return the mean and the spread of each parameter."""
         good = self.values[self.converged].T if self.converged.any() else ()
         rows = [
-            (n, number(v.mean()), number(v.std()))
+            (n, rounded(v.mean(), v.std()), rounded(v.std(), v.std()))
             for n, v in zip(self.parameters, good, strict=False)
         ]
-        heading = [f"{self.converged.sum()} of {self.converged.size} fits converged"]
+        heading = describe_many(self.converged, self.at_bound)
         return [Table("Fits to many datasets", ("parameter", "mean", "spread"), rows, heading)]
+
+
+def describe_many(converged: Bools, resting: Mapping[str, int]) -> list[str]:
+    """Say how many fits converged, and how many ended at a bound."""
+    counts = [f"{name} in {count}" for name, count in resting.items()]
+    heading = [f"{converged.sum()} of {converged.size} fits converged"]
+    return heading + [f"at a bound: {listed(counts)}"] * bool(counts)
+
+
+def count_resting(model: Model, resting: Bools) -> dict[str, int]:
+    """Count the rows of `at_bound` by parameter."""
+    return {model.specs[i].name: n for i, n in enumerate(resting.sum(axis=0).tolist()) if n}
 
 
 def fit_many(
@@ -288,6 +364,7 @@ def fit_many(
     datasets: ArrayLike,
     *,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     minimizer: str = "batched",
     **running: Unpack[Running],
 ) -> ManyFits:
@@ -295,7 +372,7 @@ def fit_many(
 
     Parameters
     ----------
-    model, fixed, minimizer
+    model, fixed, blind, minimizer
         As for `fit`.
     datasets
         One row for each dataset, laid out as `Model.data`. Rows of counts alone keep
@@ -304,14 +381,19 @@ def fit_many(
         As for `gof`.
     """
     check_running(running)
-    model = as_model(model, None, fixed)
+    model = as_model(model, None, fixed, blind=blind)
     data, precision = model.datasets(datasets), Precision.named(minimizer)
     start = profile(model, model.observed, model.start[None]).values
 
     def fit_rows(rows: Floats) -> Outcome:
         fitted = profile(model, rows, start, None, precision)
         return Outcome(
-            {"values": fitted.values, "deviance": fitted.deviance, "converged": fitted.converged}
+            {
+                "values": fitted.values,
+                "deviance": fitted.deviance,
+                "converged": fitted.converged,
+                "resting": at_bound(model, fitted.values, rows),
+            }
         )
 
     found = run_rows(fit_rows, data, model.block, **running).stacked
@@ -326,4 +408,5 @@ def fit_many(
         converged=found["converged"],
         choice=picks or None,
         provenance=provenance("fit_many", model, minimizer=minimizer),
+        at_bound=count_resting(model, found["resting"]),
     )

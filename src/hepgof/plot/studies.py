@@ -44,11 +44,11 @@ def _against_injected(
 
 
 def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
-    """Draw the mean pull against the injected signal, for one `fit` (by default the envelope)."""
+    """Draw the bias against the injected signal, for one `fit` (by default the envelope)."""
     ax = axes(ax)
     ax.axhspan(-ACCEPTABLE_BIAS, ACCEPTABLE_BIAS, color="0.9", label="Passes")
-    ax.set_ylabel("Mean pull")
-    _against_injected(result, fit, ax, lambda row: (row.mean_pull, row.mean_pull_error))
+    ax.set_ylabel("Bias / error")
+    _against_injected(result, fit, ax, lambda row: (row.bias, row.bias_error))
     return ax
 
 
@@ -62,13 +62,16 @@ def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> An
 
 
 def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = None) -> Any:
-    """Draw the mean pull for each truth and fit, at one signal (by default the last)."""
+    """Draw the bias for each truth and fit, at one signal (by default the last)."""
     injected = result.rows[-1].injected if injected is None else injected
-    pulls = {(row.truth, row.fit): row.mean_pull for row in result.rows if row.injected == injected}
+    pulls = {(row.truth, row.fit): row.bias for row in result.rows if row.injected == injected}
     if not pulls:
         raise InputError(f"the study injected no signal of {injected:g}")
     truths, fits = (list(dict.fromkeys(names)) for names in zip(*pulls, strict=True))
-    ax, matrix = axes(ax), np.array([[pulls[truth, fit] for fit in fits] for truth in truths])
+    ax, matrix = (
+        axes(ax),
+        np.array([[pulls.get((truth, fit), np.nan) for fit in fits] for truth in truths]),
+    )
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
     for (i, j), pull in np.ndenumerate(matrix):
         weight, ink = (
@@ -76,14 +79,23 @@ def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = N
             "white" if abs(pull) > 0.6 else "black",
         )
         ax.text(
-            j, i, f"{pull:+.2f}", ha="center", va="center", color=ink, weight=weight, size="small"
+            j,
+            i,
+            "-" if np.isnan(pull) else f"{pull:+.2f}",
+            ha="center",
+            va="center",
+            color=ink,
+            weight=weight,
+            size="small",
         )
     ax.set_xticks(range(len(fits)), map(text, fits), rotation=30, ha="right", fontsize="small")
     ax.set_xticks([], minor=True)
     name_rows(ax, truths)
     ax.set_xlabel("Fit")
     ax.set_ylabel("Truth")
-    ax.figure.colorbar(image, ax=ax, label=f"Mean pull at a signal of {injected:g}", extend="both")
+    ax.figure.colorbar(
+        image, ax=ax, label=f"Bias / error at a signal of {injected:g}", extend="both"
+    )
     return ax
 
 
@@ -93,6 +105,7 @@ def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
     ax.axhspan(-1, 1, color="0.9", label="Allowed")
     for i, row in enumerate(result.rows):
         label = text(row.name) + " (chosen)" * (row is result.chosen)
+        label += " (a fit failed)" * bool(row.reason)
         heights, errors = row.yields / row.allowed, row.template_errors / row.allowed
         ax.errorbar(
             result.masses, heights, errors, fmt="o-", markersize=4, color=colour(i), label=label

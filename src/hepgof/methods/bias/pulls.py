@@ -24,19 +24,27 @@ class Pulls(NamedTuple):
     fitted: Floats
     pulls: Floats
     rises: Floats
+    errors: Floats
     picks: Ints
 
 
 def measure_pulls(
-    model: Model, data: Floats, start: Floats, injected: float, width: float, *, facing: bool
+    model: Model,
+    data: Floats,
+    start: Floats,
+    injected: float,
+    width: float,
+    *,
+    facing: bool,
+    parameter: str | None = None,
 ) -> Pulls:
     """Fit each dataset, and find the ends of its 68% interval that its pull needs.
 
     `width` is a rough standard deviation. The pull's unit is the side of the interval
-    that is `facing` the truth, or else half of the whole.
+    that is `facing` the truth, or else half of the whole. The `parameter` is by default
+    that of interest.
     """
-    assert model.poi
-    column = model.index[model.poi]
+    column = model.index[parameter or str(model.poi)]
     free = profile(model, data, start)
     best = free.values[:, column]
     held = np.full(len(data), injected)
@@ -73,7 +81,7 @@ def measure_pulls(
             side[rows], good[rows] = abs(ends.position - best[rows]), ends.found
     unit = sides.mean(axis=0)
     pulls = np.divide(best - injected, unit, np.zeros(len(data)), where=unit > 0)
-    return Pulls(good, best, pulls, rises, free.values[:, len(model.specs) :].astype(np.intp))
+    return Pulls(good, best, pulls, rises, unit, free.values[:, len(model.specs) :].astype(np.intp))
 
 
 def _rivals(free: Profile, rise: float) -> Bools | None:

@@ -8,8 +8,9 @@ from typing import Self
 import numpy as np
 
 from hepgof.arrays import Floats
-from hepgof.methods.result import Provenance, Result
-from hepgof.tables import Table
+from hepgof.errors import InputError
+from hepgof.methods.result import Provenance, Result, since
+from hepgof.tables import Table, failure_table, measured
 from hepgof.toys.pvalues import MAX_FAILED
 
 THRESHOLDS = (0.25, 1.0, 4.0, 9.0)
@@ -32,6 +33,8 @@ class BiasRow:
         In how many toys each member was the best.
     failed
         How many toys could not be fitted.
+    errors
+        For each toy, the unit of its pull. Files of format 1 have none.
     """
 
     truth: str
@@ -42,8 +45,11 @@ class BiasRow:
     rises: Floats = field(repr=False)
     win_counts: dict[str, int]
     failed: int
+    errors: Floats | None = field(default=None, repr=False, metadata=since(2))
 
     derived = (
+        "bias",
+        "bias_error",
         "mean_pull",
         "mean_pull_error",
         "pull_width",
@@ -51,6 +57,26 @@ class BiasRow:
         "coverage_error",
         "verdict",
     )
+
+    @property
+    def bias(self) -> float:
+        """The mean of fitted minus true, over the median error. The verdict rests on it.
+
+        With many events it is the mean pull. With few, a low count also has a small error,
+        which drags the mean pull below 0 even if the estimator is unbiased.
+        """
+        return float(self._shifts.mean())
+
+    @property
+    def bias_error(self) -> float:
+        """The Monte Carlo error of `bias`."""
+        return float(self._shifts.std(ddof=1) / math.sqrt(self.fitted.size))
+
+    @property
+    def _shifts(self) -> Floats:
+        if self.errors is None or not (usable := self.errors[self.errors > 0]).size:
+            return self.pulls
+        return np.asarray((self.fitted - self.injected) / np.median(usable))
 
     @property
     def mean_pull(self) -> float:
@@ -95,7 +121,7 @@ class BiasRow:
 
     @property
     def passed(self) -> bool:
-        """Whether the mean pull is below 0.14 in size, with at most 1% of the toys failed."""
+        """Whether the `bias` is below 0.14 in size, with at most 1% of the toys failed."""
         return self.verdict.startswith("pass")
 
     @property
@@ -103,8 +129,8 @@ class BiasRow:
         """``"pass"`` or ``"biased"``, and whether more toys might change that."""
         if self.failed > MAX_FAILED * (self.failed + self.pulls.size):
             return "too many toys failed"
-        margin = ACCEPTABLE_BIAS - abs(self.mean_pull)
-        close = abs(margin) < self.mean_pull_error
+        margin = ACCEPTABLE_BIAS - abs(self.bias)
+        close = abs(margin) < self.bias_error
         return ("pass" if margin > 0 else "biased") + " (borderline)" * close
 
     def _share(self, count: int | np.intp) -> tuple[float, float]:
@@ -114,23 +140,38 @@ class BiasRow:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BiasStudy(Result):
-    """A bias and coverage study: one of `rows` for each truth, injected signal and fit."""
+    """A bias and coverage study: one of `rows` for each truth, injected signal and fit.
+
+    Attributes
+    ----------
+    failures
+        The cases that have no row because they could not be fitted, each with the reason.
+    """
 
     rows: tuple[BiasRow, ...]
     provenance: Provenance
+    failures: dict[str, str] = field(default_factory=dict, metadata=since(2))
 
     derived = ("passed",)
 
     @property
     def passed(self) -> bool:
-        """Whether every row passes in which the model itself is fitted."""
-        return all(row.passed for row in self.rows if row.fit == self.rows[0].fit)
+        """Whether every row passes in which the model itself is fitted, and none is missing."""
+        own, settings = (
+            [r for r in self.rows if r.fit == self.rows[0].fit],
+            self.provenance.settings,
+        )
+        cases = len(settings["truths"]) * len(settings["injected"])
+        return len(own) == cases and all(row.passed for row in own)
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`."""
+        if any(run.failures.keys() != self.failures.keys() for run in runs):
+            raise InputError("the runs cannot be merged: they differ in the cases that were fitted")
 
         def joined(rows: Sequence[BiasRow]) -> BiasRow:
             members = dict.fromkeys(name for row in rows for name in row.win_counts)
+            errors = [row.errors for row in rows if row.errors is not None]
             return replace(
                 rows[0],
                 fitted=np.concatenate([row.fitted for row in rows]),
@@ -138,36 +179,36 @@ class BiasStudy(Result):
                 rises=np.concatenate([row.rises for row in rows]),
                 win_counts={m: sum(row.win_counts.get(m, 0) for row in rows) for m in members},
                 failed=sum(row.failed for row in rows),
+                errors=np.concatenate(errors) if len(errors) == len(rows) else None,
             )
 
         return replace(self, rows=tuple(map(joined, zip(*(r.rows for r in runs), strict=True))))
 
     def tables(self) -> list[Table]:
         """Return the tables of the pulls, the coverage and the winners."""
-
-        def measured(value: float, error: float, digits: int = 3) -> str:
-            return f"{value:.{digits}f} +- {error:.{digits}f}"
-
         pulls, coverage, wins = [], [], []
         for row in self.rows:
             case = row.truth, f"{row.injected:g}", row.fit
-            mean = measured(row.mean_pull, row.mean_pull_error, 2)
-            width = measured(row.pull_width, row.pull_width_error, 2)
-            pulls.append((*case, mean, width, str(row.failed), row.verdict))
+            mean = measured(row.mean_pull, row.mean_pull_error)
+            width = measured(row.pull_width, row.pull_width_error)
+            bias = measured(row.bias, row.bias_error)
+            pulls.append((*case, bias, mean, width, str(row.failed), row.verdict))
             coverage.append((*case, *(measured(*each) for each in row.coverages.values())))
-            shares = (f"{name} {measured(*each, 2)}" for name, each in row.wins.items() if each[0])
+            shares = (f"{name} {measured(*each)}" for name, each in row.wins.items() if each[0])
             wins += [(*case, ", ".join(shares))] * bool(row.wins)
         case_names, first = ("truth", "injected", "fit"), self.rows[0]
         heading = [
-            f"{first.pulls.size + first.failed} toys a row; a bias passes below {ACCEPTABLE_BIAS}"
+            f"{first.pulls.size + first.failed} toys a row; a bias passes below {ACCEPTABLE_BIAS}",
+            "bias: the mean of fitted minus true, over the median error",
         ]
         nominal = [f"{math.erf(math.sqrt(rise / 2)):.3f}" for rise in THRESHOLDS]
-        columns = (*case_names, "mean pull", "width", "failed", "verdict")
+        columns = (*case_names, "bias", "mean pull", "width", "failed", "verdict")
         tables = [
-            Table("Bias", columns, pulls, heading, text_columns=(0, 2, 6)),
+            Table("Bias", columns, pulls, heading, text_columns=(0, 2, 7)),
             Table(
                 "Coverage, by nominal level", (*case_names, *nominal), coverage, text_columns=(0, 2)
             ),
             Table("Best member", (*case_names, "share of toys"), wins, text_columns=(0, 2, 3)),
+            failure_table(self.failures),
         ]
         return [table for table in tables if table.rows]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,9 +15,10 @@ from hepgof.builders.spectra import spectrum
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.influence import count_response
 from hepgof.fitting.minimise import Precision
+from hepgof.fitting.observed import IMPOSSIBLE
 from hepgof.fitting.search import profile
 from hepgof.methods.fit import FitResult
-from hepgof.methods.result import Provenance, Result, provenance
+from hepgof.methods.result import Provenance, Result, provenance, since
 from hepgof.methods.search.hypotheses import RatioToys
 from hepgof.methods.search.mass_scan import read_masses
 from hepgof.models.envelope import Envelope
@@ -25,7 +26,7 @@ from hepgof.models.model import Model
 from hepgof.shapes import Shape
 from hepgof.shapes.peaks import Peak
 from hepgof.shapes.positions import nominal
-from hepgof.tables import Table, number
+from hepgof.tables import Table, failure_table, number, rounded
 from hepgof.toys.runner import Running, check_toys
 
 
@@ -35,6 +36,8 @@ class SpuriousRow:
 
     Attributes
     ----------
+    parameters
+        How many float; None if it cannot be laid on the template at all.
     yields
         The signal that is fitted to the template.
     errors
@@ -45,22 +48,25 @@ class SpuriousRow:
         The largest size at which it passes.
     shape
         The candidate. Loading restores only built-in shapes.
+    reason
+        Why it could not be fitted at some mass, where the arrays hold NaN; or None.
     """
 
     name: str
-    parameters: int
+    parameters: int | None
     yields: Floats
     errors: Floats
     template_errors: Floats
     allowed: Floats
     shape: Shape | None
+    reason: str | None = field(default=None, metadata=since(2))
 
     derived = ("spurious", "passed")
 
     @property
-    def spurious(self) -> float:
-        """The largest absolute yield. Pass it to `spectrum` as ``spurious=``."""
-        return float(abs(self.yields).max())
+    def spurious(self) -> float | None:
+        """The largest absolute yield, for ``spurious=`` in `spectrum`; None if a fit failed."""
+        return None if self.reason else float(abs(self.yields).max())
 
     @property
     def passed(self) -> bool:
@@ -80,18 +86,26 @@ class SpuriousSignal(Result):
     def chosen(self) -> SpuriousRow | None:
         """The passing candidate with the fewest parameters, then the least spurious signal."""
         passing = (row for row in self.rows if row.passed)
-        return min(passing, key=lambda row: (row.parameters, row.spurious), default=None)
+        return min(passing, key=lambda row: (row.parameters, abs(row.yields).max()), default=None)
 
     def tables(self) -> list[Table]:
         """Return the table of the candidates, each at the mass of its largest yield."""
         rows = []
         for row in self.rows:
+            if row.reason:
+                rows.append((row.name, number(row.parameters), *"-----", "not fitted"))
+                continue
             i = abs(row.yields).argmax()
-            numbers = (
-                each[i] for each in (row.yields, row.template_errors, row.errors, row.allowed)
-            )
+            error, own = row.errors[i], row.template_errors[i]
+            # An Asimov template has no error of its own, and the allowed size sets the scale.
+            scale = min(own or math.inf, row.allowed[i])
             verdict = "chosen" if row is self.chosen else "passes" if row.passed else "fails"
-            cells = (number(each, 3) for each in numbers)
+            cells = (
+                rounded(row.yields[i], scale),
+                rounded(own, own),
+                rounded(error, error),
+                number(row.allowed[i], 3),
+            )
             rows.append((row.name, str(row.parameters), f"{self.masses[i]:g}", *cells, verdict))
         settings = self.provenance.settings
         heading = [
@@ -111,7 +125,9 @@ class SpuriousSignal(Result):
             "allowed",
             "",
         )
-        return [Table("Spurious signal", columns, rows, heading, text_columns=(0, 7))]
+        failures = {row.name: row.reason for row in self.rows if row.reason}
+        table = Table("Spurious signal", columns, rows, heading, text_columns=(0, 7))
+        return [table, failure_table(failures)] if failures else [table]
 
 
 def spurious_signal(
@@ -163,17 +179,32 @@ def spurious_signal(
         replace(signal, mean=m) if isinstance(signal, Peak) else signal(m) for m in values.tolist()
     ]
     sizes = np.array([signal_events(each) for each in signals])
-    rows, models = [], []
+    rows, models, refusals = [], [], []
     for name, shape in Envelope(candidates).members.items():
-        models += (own := [spectrum(counts, background=shape, signal=each) for each in signals])
         try:
-            found = [_measure(model, counts, variances, toys, seed, running) for model in own]
-        except FitError as error:
-            raise FitError(f"candidate {name!r}: {error}") from None
-        yields, errors, template_errors = np.transpose(found) * sizes
+            own = [spectrum(counts, background=shape, signal=each) for each in signals]
+        except InputError as error:
+            missing = np.full(values.size, np.nan)
+            rows.append(
+                SpuriousRow(name, None, missing, missing, missing, missing, shape, str(error))
+            )
+            refusals.append(error)
+            continue
+        models += own
+        found, reason = np.full((len(own), 3), np.nan), None
+        for i, model in enumerate(own):
+            try:
+                found[i] = _measure(model, counts, variances, toys, seed, running)
+            except FitError as error:
+                reason = reason or f"at a mass of {values[i]:g}, {error}"
+        yields, errors, template_errors = found.T * sizes
         allowed = np.maximum(of_error * errors, of_signal * sizes)
         parameters = int((own[0].support.free & ~own[0].constrained).sum()) - 1
-        rows.append(SpuriousRow(name, parameters, yields, errors, template_errors, allowed, shape))
+        rows.append(
+            SpuriousRow(name, parameters, yields, errors, template_errors, allowed, shape, reason)
+        )
+    if not models:
+        raise refusals[0]
     settings = {"of_error": of_error, "of_signal": of_signal, "toys": toys}
     record = provenance("spurious_signal", *models, seed=seed if toys else None, **settings)
     return SpuriousSignal(values, tuple(rows), record)
@@ -204,6 +235,8 @@ def _measure(
 ) -> tuple[float, float, float]:
     """Return the fitted strength, its error in data, and its error from the template."""
     best = profile(model, model.observed, model.start[None], None, Precision(1e-10))
+    if np.isinf(best.deviance[0]):
+        raise FitError(IMPOSSIBLE)
     if not best.converged[0]:
         raise FitError("the fit to the template did not converge")
     point, column = best.values, model.index[POI]

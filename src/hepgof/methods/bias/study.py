@@ -25,6 +25,7 @@ from hepgof.methods.bias.toys import BiasToys, Procedure
 from hepgof.methods.measured import released
 from hepgof.methods.result import provenance
 from hepgof.methods.selection.envelope import build_envelope
+from hepgof.models.channel import Blind
 from hepgof.models.envelope import read_penalty
 from hepgof.models.model import Model
 from hepgof.shapes import Shape
@@ -37,7 +38,8 @@ def bias_study(
     model: Any,
     *,
     truths: Iterable[Any] | Mapping[str, Any] | None = None,
-    injected: ArrayLike = (0, 1),
+    injected: ArrayLike | None = None,
+    parameter: str | None = None,
     toys: int = 2000,
     singles: bool = False,
     penalties: Iterable[float | str] = (),
@@ -45,6 +47,7 @@ def bias_study(
     rebuild: Procedure | Iterable[Any] | None = None,
     seed: int = 0,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     **running: Unpack[Running],
 ) -> BiasStudy:
     """Fit toys from several true backgrounds, and measure the signal's pull and coverage.
@@ -53,6 +56,7 @@ def bias_study(
     With blind data that fit sees only the sidebands, and the toys cover the whole range.
     The pull is the fitted minus the true strength, over the side of the 68% interval that
     faces the truth. The strength's bounds are lifted, since a bound would pile up the pulls.
+    The verdict rests on `BiasRow.bias`, which unlike the mean pull holds with few events.
 
     Parameters
     ----------
@@ -61,7 +65,10 @@ def bias_study(
         Otherwise a list, or a dictionary that names them, of members' names, shapes,
         templates, whole models, or mappings from channels to members, shapes or templates.
     injected
-        The true signal strengths.
+        The true values; for a strength, by default 0 and 1.
+    parameter
+        By default the parameter of interest. The others are profiled. One that is no
+        strength, such as a mass, keeps its bounds.
     singles
         Also fit the toys with each member alone.
     penalties
@@ -72,43 +79,79 @@ def bias_study(
         Also repeat the choice of the background inside each toy. This is a function from
         a toy's ``(counts, edges)`` to a shape or an `Envelope`; or a list of families, for
         `build_envelope` with asymptotic p-values, and with the model's signal and blind bins.
-    model, toys, seed, fixed, **running
+    model, toys, seed, fixed, blind, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> signal = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=signal)
+    >>> hepgof.bias_study(model, injected=[1], toys=1000).passed
+    True
     """
     check_toys(toys, seed, running, least=2)
     if pull not in ("facing", "half"):
         raise unknown("pull", pull, ("facing", "half"))
-    strengths = as_floats(injected, "injected").ravel()
+    strengths = as_floats((0, 1) if injected is None else injected, "injected").ravel()
     require_finite(strengths, "injected", "entry")
-    model = as_model(model, None, fixed)
-    cases = _truths(model, truths)
+    model = as_model(model, None, fixed, blind=blind)
+    cases = _truths(model, truths, blind)
     if not cases or not strengths.size:
         raise InputError("a bias study needs at least one truth and one injected signal")
-    if model.poi is None:
-        raise InputError("the model has no parameter of interest: add a signal")
+    if (parameter := parameter or model.poi) is None:
+        raise InputError(
+            "the model has no parameter of interest: add a signal, or name a parameter"
+        )
+    bounds = _bounds(model, parameter, None if injected is None else strengths)
     penalties = [read_penalty(each) for each in penalties]
     procedures = {} if rebuild is None else _procedures(model, rebuild)
 
     rows: list[BiasRow] = []
+    failures = {}
     for t, (name, case) in enumerate(cases.items()):
         for k, strength in enumerate(strengths.tolist()):
+            place = f"truth {name!r} at {parameter} = {strength:g}"
+            truth = case.fix({parameter: strength})
             try:
-                truth = case.fix({model.poi: strength})
                 point = fit_observed(truth).best.values
+                expected = _expected(truth, point)
             except FitError as error:
-                raise FitError(f"truth {name!r} at {model.poi} = {strength:g}: {error}") from None
-            expected = _expected(truth, point, name)
-            whole, _ = released(unblinded(model, expected), None, fixed)
-            whole = whole.within(model.poi, -math.inf, math.inf)
+                failures[place] = str(error)
+                continue
+            whole, _ = released(unblinded(model, expected), parameter, fixed)
+            whole = whole.within(parameter, *bounds)
             fits = _fits(whole, penalties, singles)
-            task = BiasToys.of(unblinded(truth, expected), point, fits, strength, pull, procedures)
+            # Released, so that an auxiliary datum of the parameter is drawn anew.
+            truth = unblinded(truth, expected).fix({parameter: None})
+            task = BiasToys.of(truth, point, fits, parameter, strength, pull, procedures)
             block = REBUILT_BLOCK if procedures else whole.block
             found = run_toys(task, toys, seed, block, (t, k), **running).stacked
             labels = [*fits, *["rebuilt"] * bool(procedures)]
-            rows += [_row(name, strength, each, i, found, toys) for i, each in enumerate(labels)]
+            for i, label in enumerate(labels):
+                try:
+                    rows.append(_row(name, strength, label, i, found, toys))
+                except FitError as error:
+                    if label not in _members(whole):
+                        raise
+                    failures[f"{place}, fitted with {label!r}"] = str(error)
+    if not rows:
+        raise FitError("; ".join(f"{place}: {reason}" for place, reason in failures.items()))
     settings = {"truths": list(cases), "injected": strengths.tolist(), "fits": labels, "pull": pull}
+    settings |= {} if parameter == model.poi else {"parameter": parameter}
     record = provenance("bias_study", model, *cases.values(), seed=seed, **settings)
-    return BiasStudy(tuple(rows), record)
+    return BiasStudy(tuple(rows), record, failures)
+
+
+def _bounds(model: Model, parameter: str, injected: Floats | None) -> tuple[float, float]:
+    """Return the bounds in the toys' fits: none for a strength, in which the rates are linear."""
+    spec = model.specs[model.column(parameter)]
+    if parameter == model.poi or math.isinf(spec.scale):
+        return -math.inf, math.inf
+    if injected is None or not ((spec.low <= injected) & (injected <= spec.high)).all():
+        raise InputError(
+            f"injected= must give true values of {parameter!r} within [{spec.low:g}, {spec.high:g}]"
+        )
+    return spec.low, spec.high
 
 
 def _members(model: Model) -> list[str]:
@@ -121,11 +164,14 @@ def _with_member(model: Model, member: str) -> Model:
     return model.choose({c.name: member for c in model.choices if member in c.members})
 
 
-def _truths(model: Model, truths: Iterable[Any] | Mapping[str, Any] | None) -> dict[str, Model]:
+def _truths(
+    model: Model, truths: Iterable[Any] | Mapping[str, Any] | None, blind: Blind
+) -> dict[str, Model]:
     def build(truth: Any) -> Model:
         if isinstance(truth, Model):
-            require_same_data({"the model": model, "a truth": truth})
-            return truth
+            hidden = as_model(truth, blind=blind)
+            require_same_data({"the model": model, "a truth": hidden})
+            return hidden
         if isinstance(truth, str):
             return _with_member(model, truth)
         each = (
@@ -152,10 +198,10 @@ def _truths(model: Model, truths: Iterable[Any] | Mapping[str, Any] | None) -> d
     return {str(name): build(truth) for name, truth in truths.items()}
 
 
-def _expected(truth: Model, point: Floats, name: str) -> Floats:
+def _expected(truth: Model, point: Floats) -> Floats:
     expected = truth.objective.expected(point)[0]
     if (bad := truth.counted & ~(expected >= 0)).any():
-        raise FitError(f"truth {name!r} is negative in the blind {truth.locate(int(bad.argmax()))}")
+        raise FitError(f"it is negative in the blind {truth.locate(int(bad.argmax()))}")
     return np.asarray(expected)
 
 
@@ -194,10 +240,18 @@ def _procedures(model: Model, rebuild: Procedure | Iterable[Any]) -> dict[str, P
 def _row(
     truth: str, injected: float, fit: str, i: int, found: Mapping[str, Any], toys: int
 ) -> BiasRow:
-    fitted, pulls, rises = found[f"numbers {i}"].T
+    fitted, pulls, rises, errors = found[f"numbers {i}"].T
     if pulls.size < 2:
         raise FitError(f"{toys - pulls.size} of {toys} toys of {truth!r} failed with {fit!r}")
     wins = Counter(found[f"winners {i}"].tolist())
     return BiasRow(
-        truth, injected, fit, fitted, pulls, rises, dict(wins.most_common()), toys - pulls.size
+        truth,
+        injected,
+        fit,
+        fitted,
+        pulls,
+        rises,
+        dict(wins.most_common()),
+        toys - pulls.size,
+        errors,
     )

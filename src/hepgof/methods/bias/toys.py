@@ -29,6 +29,7 @@ class BiasToys:
     truth: Model
     point: Floats
     fits: Sequence[tuple[Model, Floats]]
+    parameter: str
     injected: float
     width: float
     facing: bool
@@ -40,18 +41,19 @@ class BiasToys:
         truth: Model,
         point: Floats,
         fits: Mapping[str, Model],
+        parameter: str,
         injected: float,
         pull: str,
         procedures: Mapping[str, Procedure],
     ) -> "BiasToys":
         """Start each fit from its minimum on the truth's Asimov data."""
         first = next(iter(fits.values()))
-        column = first.index[str(first.poi)]
+        column = first.index[parameter]
         asimov = translate(truth.asimov(point), truth, first, first.constraints.data[None])
         starts = [profile(model, asimov, model.start[None]).values for model in fits.values()]
         width = math.sqrt(2 / max(first.objective(starts[0], asimov).diagonal()[0, column], 1e-12))
         pairs = list(zip(fits.values(), starts, strict=True))
-        return cls(truth, point, pairs, injected, width, pull == "facing", procedures)
+        return cls(truth, point, pairs, parameter, injected, width, pull == "facing", procedures)
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         """Return, for each fit, the numbers and the winners of the toys that it could fit."""
@@ -68,14 +70,22 @@ class BiasToys:
             found.append([each for row in data for each in self._rebuilt(first, row)])
         stacked = {}
         for i, parts in enumerate(found):
-            stacked[f"numbers {i}"] = np.vstack([np.empty((0, 3)), *(part[0] for part in parts)])
+            stacked[f"numbers {i}"] = np.vstack([np.empty((0, 4)), *(part[0] for part in parts)])
             stacked[f"winners {i}"] = np.array(
                 [name for part in parts for name in part[1]], dtype=str
             )
         return Outcome(stacked)
 
     def _measure(self, model: Model, data: Floats, start: Floats) -> tuple[Floats, list[str]]:
-        found = measure_pulls(model, data, start, self.injected, self.width, facing=self.facing)
+        found = measure_pulls(
+            model,
+            data,
+            start,
+            self.injected,
+            self.width,
+            facing=self.facing,
+            parameter=self.parameter,
+        )
         winners = [
             choice.members[pick]
             if len(model.choices) == 1
@@ -84,7 +94,7 @@ class BiasToys:
             for pick in picks
             if len(choice.allowed) > 1 or self.procedures
         ]
-        return np.column_stack(found[1:4])[found.good], winners
+        return np.column_stack(found[1:5])[found.good], winners
 
     def _rebuilt(self, model: Model, row: Floats) -> list[tuple[Floats, list[str]]]:
         """Measure one toy with the backgrounds that it chooses itself; nothing if it has none."""

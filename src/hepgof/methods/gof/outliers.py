@@ -1,7 +1,7 @@
 """Which points spoil the fit?"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.builders.combine import as_model
 from hepgof.errors import FitError
+from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import fit_observed
 from hepgof.fitting.search import profile
-from hepgof.methods.fit import FitResult, describe, summarise
+from hepgof.methods.fit import FitResult, count_resting, describe, describe_many, summarise
 from hepgof.methods.gof.rejection import Rule
-from hepgof.methods.result import Provenance, Result
+from hepgof.methods.result import Provenance, Result, since
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
 from hepgof.toys.blocks import Outcome
@@ -70,6 +71,8 @@ class ManyRejections(Result):
         A mask of shape ``(datasets, points)``.
     deviance, ndof, converged, pvalues
         One entry for each dataset. There are no p-values without toys.
+    at_bound
+        As in `ManyFits`.
     """
 
     parameters: tuple[str, ...]
@@ -80,11 +83,12 @@ class ManyRejections(Result):
     converged: Bools
     pvalues: Floats | None
     provenance: Provenance
+    at_bound: dict[str, int] = field(default_factory=dict, metadata=since(2))
 
     def tables(self) -> list[Table]:
         """Return how many datasets lost how many points."""
         rows = [(str(k), str(n)) for k, n in enumerate(np.bincount(self.rejected.sum(axis=1)))]
-        heading = [f"{self.converged.sum()} of {self.converged.size} fits converged"]
+        heading = describe_many(self.converged, self.at_bound)
         return [Table("Outliers in many datasets", ("points rejected", "datasets"), rows, heading)]
 
 
@@ -98,6 +102,7 @@ def reject_outliers(
     toys: int = 2000,
     seed: int = 0,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     **running: Unpack[Running],
 ) -> Rejection:
     """Drop the point whose removal lowers the deviance most, refit, and repeat.
@@ -107,7 +112,7 @@ def reject_outliers(
 
     Parameters
     ----------
-    model, data, fixed
+    model, data, fixed, blind
         As for `fit`: measurements or histograms.
     cut
         A point goes only if the deviance falls by more than this.
@@ -120,7 +125,7 @@ def reject_outliers(
         As for `gof`.
     """
     check_toys(toys, seed, running)
-    rule = Rule.of(as_model(model, data, fixed), cut, limit, protect)
+    rule = Rule.of(as_model(model, data, fixed, blind=blind), cut, limit, protect)
     model = rule.model
     found = rule.apply(model.observed, fit_observed(model).best.values)
     if not found.fitted.converged[0]:
@@ -145,7 +150,7 @@ def reject_outliers(
         pvalue,
         ends,
         toys - samples.size,
-        replace(fit, channels=channels, notes=describe(model, record.point)),
+        replace(fit, channels=channels, notes=describe(model, record.point, fit.errors)),
         rule.provenance("reject_outliers", toys, seed),
     )
 
@@ -160,6 +165,7 @@ def reject_outliers_many(
     toys: int = 0,
     seed: int = 0,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     **running: Unpack[Running],
 ) -> ManyRejections:
     """Apply `reject_outliers` to many datasets in one batch, such as the hits of tracks.
@@ -168,7 +174,7 @@ def reject_outliers_many(
     data, gives all the p-values. That is exact for a linear model of Gaussian data.
     """
     check_toys(toys, seed, running)
-    rule = Rule.of(as_model(model, None, fixed), cut, limit, protect)
+    rule = Rule.of(as_model(model, None, fixed, blind=blind), cut, limit, protect)
     model, data = rule.model, rule.model.datasets(datasets)
     start = profile(model, model.observed, model.start[None]).values
 
@@ -178,6 +184,7 @@ def reject_outliers_many(
             "values": fitted.values[:, : len(model.specs)],
             "rejected": turns > 0,
             "ndof": ndof,
+            "resting": at_bound(model, fitted.values, rows),
         }
         return Outcome(
             {
@@ -193,6 +200,7 @@ def reject_outliers_many(
     pvalues = 1 - np.searchsorted(samples, found.pop("badness")) / (samples.size + 1)
     return ManyRejections(
         parameters=tuple(model.parameters),
+        at_bound=count_resting(model, found.pop("resting")),
         pvalues=pvalues if toys else None,
         provenance=rule.provenance("reject_outliers_many", toys, seed),
         **found,

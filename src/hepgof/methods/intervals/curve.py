@@ -7,8 +7,10 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats
 from hepgof.errors import FitError
+from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.crossings import cross, profile_at
 from hepgof.fitting.minimise import Precision, minimise
+from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile
 from hepgof.models.model import Model
 
@@ -53,6 +55,7 @@ class ProfileCurve:
         self.centre, self.floor = float(best.values[0, column]), float(best.total[0])
         self.bounds = float(model.limits[0][column]), float(model.limits[1][column])
         self.values, self.rises = best.values, np.zeros(1)
+        self.failed = np.empty(0)
 
     @property
     def positions(self) -> Floats:
@@ -60,10 +63,24 @@ class ProfileCurve:
         return self.values[:, self.column]
 
     def evaluate(self, positions: Floats) -> Profile:
-        """Profile at `positions`, each started from the known points around it."""
+        """Profile at `positions`, and raise a `FitError` unless every fit converges."""
+        found = self.attempt(positions)
+        if (failed := unsettled(found)).any():
+            raise self._failure(positions[failed][0])
+        return found
+
+    def _failure(self, position: float) -> FitError:
+        name = self.model.specs[self.column].name
+        return FitError(f"the fit did not converge at {name} = {position:.6g}")
+
+    def attempt(self, positions: Floats) -> Profile:
+        """Profile at `positions`, each started from the known points around it.
+
+        Those that are `unsettled` join `failed`, and not the curve.
+        """
         if positions.size > 30 and self.model.block < 32:
             # For a large model, good starts are worth a further batch.
-            self.evaluate(np.sort(positions)[:: positions.size // 12])
+            self.attempt(np.sort(positions)[:: positions.size // 12])
         known = self.values[np.isfinite(self.rises)]
         place = np.interp(positions, known[:, self.column], np.arange(len(known)))
         left, share = place.astype(np.intp), (place % 1)[:, None]
@@ -71,14 +88,13 @@ class ProfileCurve:
         choices = np.s_[:, len(self.model.specs) :]
         starts[choices] = known[place.round().astype(np.intp)][choices]
         found = profile_at(self.model, self.data, starts, self.column, positions, self.held)
-        if (failed := ~found.converged & np.isfinite(found.total)).any():
-            name = self.model.specs[self.column].name
-            raise FitError(f"the fit did not converge at {name} = {positions[failed][0]:.6g}")
-        values = np.vstack([self.values, found.values])
+        good = ~unsettled(found)
+        self.failed = np.append(self.failed, positions[~good])
+        values = np.vstack([self.values, found.values[good]])
         _, order = np.unique(values[:, self.column], return_index=True)
         self.values, self.rises = (
             values[order],
-            np.append(self.rises, found.total - self.floor)[order],
+            np.append(self.rises, found.total[good] - self.floor)[order],
         )
         return found
 
@@ -100,22 +116,29 @@ class ProfileCurve:
             data = self.data.repeat(len(starts), axis=0)
             found = minimise(self.model, data, starts, self.held, ROUGH).values[:, self.column]
             if (far := found[abs(found - self.centre) > 2 * self.width]).size:
-                self.evaluate(np.append(far, (far + self.centre) / 2))
+                self.attempt(np.append(far, (far + self.centre) / 2))
 
     def reach(self, rise: float) -> None:
         """Extend the curve until both ends lie above `rise`, or at their bounds."""
         for _ in range(MAX_EXTENSIONS):
-            wanted = []
+            wanted, blocked = [], None
             for end, sign, bound in zip((0, -1), (-1, 1), self.bounds, strict=True):
                 distance, height = abs(self.positions[end] - self.centre), self.rises[end]
                 if height <= rise and self.positions[end] != bound:
                     # A parabola through the last point, overshot a little.
                     factor = min(1.1 * math.sqrt(rise / max(height, 1e-9)), 5)
                     further = distance * factor if distance else 1.1 * self.width * math.sqrt(rise)
+                    # Past a point that failed, only half the way to it is tried.
+                    ahead = sign * (self.failed - self.centre)
+                    if (ahead := ahead[(ahead > distance) & (ahead <= further)]).size:
+                        blocked = self.centre + sign * ahead.min()
+                        further = (distance + ahead.min()) / 2
                     wanted.append(self.centre + sign * further)
             if not wanted:
                 return
-            self.evaluate(np.clip(wanted, *self.bounds))
+            self.attempt(np.clip(wanted, *self.bounds))
+        if blocked is not None:
+            raise self._failure(blocked)
 
     def segments(self, rises: list[float]) -> list[list[Segment]]:
         """Return the stretches that lie within each of `rises` of the minimum.
@@ -157,3 +180,21 @@ class ProfileCurve:
             )
             stretches.append([Segment(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)])
         return stretches
+
+
+def unsettled(found: Profile) -> Bools:
+    """Say which fits failed. One that no physical point can reach has not: it is excluded."""
+    return ~found.converged & ~np.isinf(found.total)
+
+
+def envelope_error(model: Model, record: ObservedFit, column: int) -> float | None:
+    """Return half the width of the stretch within which the envelope rises by less than 1.
+
+    A side that ends at a bound does not count, and without either there is no error.
+    """
+    curve = ProfileCurve(model, column, record.best, rough_error(model, record, column))
+    curve.find_valleys(record.best, 1.0)
+    (stretches,) = curve.segments([1.0])
+    ends = stretches[0].low, stretches[-1].high
+    sides = [abs(end - curve.centre) for end in ends if end not in curve.bounds]
+    return sum(sides) / len(sides) if sides else None
