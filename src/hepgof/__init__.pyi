@@ -10,6 +10,7 @@ from .builders.pyhf.workspaces import from_pyhf as from_pyhf
 from .builders.spectra import spectrum as spectrum
 from .errors import FitError as FitError
 from .errors import InputError as InputError
+from .methods.asimov import asimov as asimov
 from .methods.bias.spurious import spurious_signal as spurious_signal
 from .methods.bias.study import bias_study as bias_study
 from .methods.fit import fit as fit

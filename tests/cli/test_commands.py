@@ -177,7 +177,7 @@ def test_limits_and_significances():
         ("f.root:peak -f PowerLaw --toys 0", ["Envelope of peak"]),
         (
             f"h.json -f Exponential {SIGNAL} --blind 120 130",
-            ["Envelope of h", "Goodness of fit", "Bias"],
+            ["Envelope of h", "Goodness of fit", "Bias", "Significance", "Limit"],
         ),
         (f"h.json {MEMBERS}", ["Goodness of fit", "Bias", "Interval", "Significance", "Limit"]),
     ],
@@ -244,7 +244,6 @@ def test_help_and_import_load_nothing_heavy():
         ("spurious h.json", "needs a peak"),
         ("limit h.json -b Exponential --masses 1 2 1", "needs a peak"),
         (f"limit h.json {MEMBERS} --masses 2 1 1", "LOW HIGH STEP"),
-        (f"limit h.json {MEMBERS} --blind 120 130", "blind"),
         ("merge ws.json", "not a result"),
     ],
 )

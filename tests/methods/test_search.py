@@ -81,7 +81,7 @@ def test_significance_uses_toys_where_the_formula_fails():
     assert few.pvalue_interval[0] < few.pvalue < few.pvalue_interval[1]
     assert few.z == pytest.approx(stats.norm.isf(few.pvalue))
     huge = hepgof.significance(counting(14, 2, 1.2))
-    assert (huge.method, huge.pvalue_interval) == ("asymptotic", None)
+    assert (huge.method, huge.is_bound) == ("toys", True)
     assert "No toy reaches" in str(huge)
     assert hepgof.significance(counting(1, 1, 3)).z == 0
     peak = Gaussian(Floating(125, 120, 130), 2, events=60)
@@ -152,13 +152,12 @@ def test_a_mass_scan_with_nuisances_and_an_envelope():
         (lambda: hepgof.upper_limit(counting(3, 1, 3), toys=10), FitError, "10 toys"),
         (lambda: hepgof.significance(counting(3, 1, 0)), FitError, "has no background"),
         (lambda: hepgof.hypotest(counting(3, 1, 3), strength=0), InputError, "above 0"),
-        (lambda: hepgof.hypotest(counting(0, 1, 30), toys=50), FitError, "none of 50"),
         (
             lambda: hepgof.upper_limit(hepgof.spectrum(falling(), background=Exponential())),
             InputError,
             "add a signal",
         ),
-        (lambda: bump_hunt(falling(), [125, 900]), InputError, "at a mass of 900"),
+        (lambda: bump_hunt(falling(), [900, 901]), InputError, "at a mass of 900"),
         (lambda: bump_hunt(falling(), []), InputError, "masses must be"),
         (lambda: bump_hunt(falling(), toys=10**8), InputError, "the limit is"),
         (

@@ -198,7 +198,7 @@ def test_nothing_in_the_blind_window_changes_any_output():
 
     assert outputs(np.nan) == outputs(1e6) == outputs(-3)
     with pytest.raises(InputError, match="blind"):
-        hepgof.significance(envelope_model(blind=(120, 130)))
+        hepgof.scan(envelope_model(blind=(120, 130)))
 
 
 def test_a_blind_channel_of_a_workspace_is_not_read():

@@ -13,6 +13,9 @@ from hepgof.cli.output import Output, toy_options
 from hepgof.errors import InputError
 
 AUTOMATIC = "Number of toys; 0 for the asymptotic formulae.  [default: toys where those fail]"
+_strength = click.option(
+    "--parameter", help="The signal strength.  [default: the parameter of interest]"
+)
 
 
 def _method(run: Callable[..., Any]) -> Callable[..., None]:
@@ -199,29 +202,42 @@ def _across(job: Any, masses: Any, **settings: Any) -> Any:
 
 @click.command()
 @options.model
+@_strength
 @options.masses("Scan the peak's mass, and give the global p-value.")
 @options.toys(None, AUTOMATIC)
 @options.output
 @_method
-def significance(job: Any, masses: Any, toys: int | None) -> Any:
-    """Give the significance of an excess."""
+def significance(job: Any, masses: Any, toys: int | None, parameter: str | None) -> Any:
+    """Give the significance of an excess.
+
+    On blind data it gives the significance that is expected at a strength of 1.
+    """
     if masses:
-        return _across(job, masses, limits=False, toys=1000 if toys is None else toys)
-    return hepgof.significance(job.model(), toys=toys, fixed=job.fixed, **job.toy_options)
+        toys = 1000 if toys is None else toys
+        return _across(job, masses, limits=False, toys=toys, parameter=parameter)
+    return hepgof.significance(
+        job.model(), toys=toys, parameter=parameter, fixed=job.fixed, **job.toy_options
+    )
 
 
 @click.command()
 @options.model
 @click.option("--cl", type=float, default=0.95, help="Confidence level.")
+@_strength
 @options.masses("Give the limit at each mass of the peak.")
 @options.toys(None, AUTOMATIC)
 @options.output
 @_method
-def limit(job: Any, cl: float, masses: Any, toys: int | None) -> Any:
-    """Give the CLs upper limit on the signal strength."""
+def limit(job: Any, masses: Any, toys: int | None, **settings: Any) -> Any:
+    """Give the CLs upper limit on the signal strength.
+
+    On blind data it gives the expected limits.
+    """
     if masses:
-        return _across(job, masses, cl=cl, toys=0, limit_toys=toys)
-    return hepgof.upper_limit(job.model(), cl=cl, toys=toys, fixed=job.fixed, **job.toy_options)
+        return _across(job, masses, toys=0 if toys == 0 else None, limit_toys=toys, **settings)
+    return hepgof.upper_limit(
+        job.model(), toys=toys, fixed=job.fixed, **settings, **job.toy_options
+    )
 
 
 @click.command()

@@ -58,14 +58,17 @@ def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str
         except FitError as error:
             concerns.append(f"{section} could not be found: {error}.")
 
-    if not job.is_workspace and model.poi and model.poi not in job.fixed:
+    if model.poi is None or model.poi in job.fixed:
+        return results, concerns
+    if not job.is_workspace:
         attempt(
             "Bias", hepgof.bias_study, **job.toy_options | {"toys": max(job.toy_options["toys"], 2)}
         )
         if not model.blind.any():
             attempt("Interval", hepgof.scan)
-            attempt("Significance", hepgof.significance, **running)
-            attempt("Limit", hepgof.upper_limit, **running)
+    if not job.is_workspace or model.blind.any():
+        attempt("Significance", hepgof.significance, **running)
+        attempt("Limit", hepgof.upper_limit, **running)
     return results, concerns
 
 

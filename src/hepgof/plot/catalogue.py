@@ -77,7 +77,7 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
             yield "CLs", partial(inference.limit, result)
         case MassScan():
             yield "local p-values", partial(inference.local_pvalues, result)
-            if result.limits:
+            if any(result.limits):
                 yield "limits", partial(inference.limits, result)
 
 

@@ -19,7 +19,15 @@ MARKERS = "osD^v<>"
 MOST_CHANNELS = 50
 
 
-def _toys(ax: Any, samples: Mapping[str, Floats], observed: Any, pvalue: Any, label: str) -> Any:
+def _toys(
+    ax: Any,
+    samples: Mapping[str, Floats],
+    observed: Any,
+    pvalue: Any,
+    label: str,
+    *,
+    bound: bool = False,
+) -> Any:
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
         raise InputError("there are no toys to draw")
@@ -29,7 +37,9 @@ def _toys(ax: Any, samples: Mapping[str, Floats], observed: Any, pvalue: Any, la
         mplhep.histplot(
             counts, edges, ax=ax, histtype="fill", alpha=0.6, color=colour(i), label=name
         )
-    ax.axvline(observed, color="black", linewidth=2, label=f"Data, p = {pvalue:.2g}")
+    if observed is not None:
+        name = f"Data, p {'<' if bound else '='} {pvalue:.2g}"
+        ax.axvline(observed, color="black", linewidth=2, label=name)
     ax.set_xlabel(label)
     ax.set_ylabel("Toys")
     ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
@@ -112,9 +122,12 @@ def comparison(result: Comparison, *, ax: Any = None) -> Any:
 
 
 def significance(result: Significance, *, ax: Any = None) -> Any:
-    """Draw the discovery statistic of the background-only toys."""
+    """Draw the discovery statistic of the toys, without the signal and with it."""
     samples = {"Background only": result.samples}
-    return _logarithmic(_toys(ax, samples, result.statistic, result.pvalue, "$q_0$"))
+    if result.signal_samples.size:
+        samples["With signal"] = result.signal_samples
+    ax = _toys(ax, samples, result.statistic, result.pvalue, "$q_0$", bound=result.is_bound)
+    return _logarithmic(ax)
 
 
 def _logarithmic(ax: Any) -> Any:

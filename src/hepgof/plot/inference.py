@@ -10,6 +10,7 @@ from hepgof.errors import InputError
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.mass_scan import MassScan
+from hepgof.methods.search.wording import limit_text, z_text
 from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, axes, colour, legend, text
 
 MOST_NAMED = 16
@@ -42,24 +43,27 @@ def scan(result: ScanResult, *, ax: Any = None) -> Any:
     return ax
 
 
-def _bands(ax: Any, x: Floats, observed: Any, expected: Floats) -> None:
-    ax.fill_between(
-        x, expected[:, 0], expected[:, 4], color=OUTER_BAND, label=r"Expected $\pm2\sigma$"
-    )
-    ax.fill_between(
-        x, expected[:, 1], expected[:, 3], color=INNER_BAND, label=r"Expected $\pm1\sigma$"
-    )
+def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> float:
+    """Draw the bands, unbounded ones far past the largest finite value, which is returned."""
+    values = np.append(expected, [] if observed is None else observed)
+    top = float(values[np.isfinite(values)].max(initial=0)) or 1.0
+    ends = np.minimum(expected, 100 * top)
+    ax.fill_between(x, ends[:, 0], ends[:, 4], color=OUTER_BAND, label=r"Expected $\pm2\sigma$")
+    ax.fill_between(x, ends[:, 1], ends[:, 3], color=INNER_BAND, label=r"Expected $\pm1\sigma$")
     ax.plot(x, expected[:, 2], color="black", linestyle="--", label="Expected")
-    ax.plot(x, observed, color="black", marker="o", markersize=4, label="Observed")
+    if observed is not None:
+        ax.plot(x, observed, color="black", marker="o", markersize=4, label="Observed")
     ax.margins(x=0)
+    return top
 
 
 def limit(result: Limit, *, ax: Any = None) -> Any:
     """Draw CLs against the signal strength, with its expected bands."""
     ax = axes(ax)
     _bands(ax, result.points, result.cls, result.expected_cls)
-    label = text(f"{100 * result.cl:.4g}% CL: {result.observed:.3g}")
-    ax.axhline(1 - result.cl, color=colour(1), label=label)
+    found = f"{limit_text(result.expected[2])} expected"
+    found = found if result.observed is None else limit_text(result.observed)
+    ax.axhline(1 - result.cl, color=colour(1), label=text(f"{100 * result.cl:.4g}% CL: {found}"))
     ax.set_ylim(0, 1.02)
     ax.set_xlabel(text(result.parameter))
     ax.set_ylabel(r"$\mathrm{CL}_s$")
@@ -69,15 +73,18 @@ def limit(result: Limit, *, ax: Any = None) -> Any:
 
 def limits(result: MassScan, *, ax: Any = None) -> Any:
     """Draw the upper limit against the mass, with its expected bands."""
-    if not result.limits:
+    if (first := next(filter(None, result.limits), None)) is None:
         raise InputError("the mass scan holds no limits")
-    ax, first = axes(ax), result.limits[0]
-    expected = np.array([each.expected for each in result.limits])
-    _bands(ax, result.masses, [each.observed for each in result.limits], expected)
-    if expected[:, 2].max() > 10 * expected[:, 2].min():
+    ax = axes(ax)
+    expected = np.array([each.expected if each else [np.nan] * 5 for each in result.limits])
+    observed = np.array([each and each.observed for each in result.limits], dtype=np.float64)
+    top = _bands(ax, result.masses, None if np.isnan(observed).all() else observed, expected)
+    medians = expected[np.isfinite(expected[:, 2]), 2]
+    if medians.size and medians.max() > 10 * medians.min():
         ax.set_yscale("log")
+        ax.set_ylim(top=2 * top)
     else:
-        ax.set_ylim(0, 1.4 * ax.get_ylim()[1])
+        ax.set_ylim(0, 1.45 * top)
     ax.set_xlabel("Mass")
     ax.set_ylabel(text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
     legend(ax)
@@ -85,10 +92,17 @@ def limits(result: MassScan, *, ax: Any = None) -> Any:
 
 
 def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
-    """Draw the local p-value against the mass."""
-    ax, pvalues = axes(ax), np.maximum(result.local_pvalues, 1e-300)
-    ax.plot(result.masses, pvalues, color="black", marker="o", markersize=4, label="Local")
-    lowest = min(pvalues.min() / 10, 5e-4)
+    """Draw the local p-value against the mass; if blind, the one that a signal would give."""
+    label, pvalues, bounds = "Local", result.local_pvalues, result.local_is_bound
+    if result.expected_z is not None and result.expected_is_bound is not None:
+        label, bounds = "Expected with signal", result.expected_is_bound
+        pvalues = special.ndtr(-result.expected_z)
+    assert pvalues is not None
+    ax, x, pvalues = axes(ax), result.masses, np.maximum(pvalues, 1e-300)
+    ax.plot(x, pvalues, color="black", marker="o", markersize=4, label=label)
+    if bounds.any():
+        ax.plot(x[bounds], pvalues[bounds], "v", color="black", markersize=9, label="Upper bound")
+    lowest = float(np.nanmin(np.append(pvalues / 10, 5e-4)))
     for z in range(1, 9):
         if (level := special.ndtr(-z)) > lowest:
             ax.axhline(level, color=colour(1), linestyle=":", linewidth=1)
@@ -98,6 +112,6 @@ def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
     ax.set_ylim(lowest, 1)
     ax.set_xlabel("Mass")
     ax.set_ylabel("Local p-value")
-    overall = result.global_pvalue
-    legend(ax, None if overall is None else f"Global p = {overall:.2g}", loc="lower right")
+    overall = result.method and f"Global {z_text(result.global_z, result.global_is_bound)}"
+    legend(ax, overall, loc="lower right")
     return ax

@@ -13,6 +13,7 @@ from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import HypothesisTest, Limit
 from hepgof.methods.search.mass_scan import MassScan
 from hepgof.methods.search.significance import Significance
+from hepgof.methods.search.wording import cls_text, limit_text, z_text
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import Selection
@@ -77,21 +78,41 @@ def findings(result: Any) -> Iterator[Finding]:
             except InputError as error:
                 yield Finding("look", f"The scan gives no interval: {error}.")
         case Significance():
-            yield Finding("result", f"The significance is {result.z:.2f} ({result.method}).")
+            yield from _of_significance(result)
         case Limit():
-            yield Finding(
-                "result",
-                f"{result.parameter} < {result.observed:.3g} at {100 * result.cl:.4g}% CL, with "
-                f"{result.expected[2]:.3g} expected ({result.method}).",
-            )
+            yield _of_limit(result)
         case HypothesisTest():
-            yield Finding("result", f"CLs is {result.observed:.3g} at {result.strength:g}.")
+            observed = cls_text(result.observed, result.is_bound)
+            expected = cls_text(result.expected[2], result.expected_is_bound[2])
+            seen = "is not observed" if result.observed is None else f"is {observed}"
+            yield Finding("result", f"CLs {seen} at {result.strength:g}, with {expected} expected.")
         case MassScan():
-            yield Finding(
-                "result",
-                f"The largest excess is at {result.best_mass:g}: local significance "
-                f"{result.local_z.max():.2f}, global {number(result.global_z, 3)}.",
-            )
+            if result.excess:
+                yield Finding("result", f"The scan has its {result.excess}.")
+            elif result.statistics is None:
+                yield Finding("result", "The scan is blind, and gives what is expected.")
+            if count := sum(map(bool, result.reasons)):
+                yield Finding("look", f"The scan has a remark at {count} of its masses.")
+
+
+def _of_significance(result: Significance) -> Iterator[Finding]:
+    if result.z is not None:
+        z = z_text(result.z, result.is_bound)
+        yield Finding("result", f"The significance is {z} ({result.method}).")
+    if result.expected is not None:
+        z = z_text(result.expected, result.expected_is_bound)
+        yield Finding("result", f"The expected significance at a strength of 1 is {z}.")
+    elif result.expected_reason:
+        yield Finding("look", result.expected_reason)
+
+
+def _of_limit(result: Limit) -> Finding:
+    level, expected = f"at {100 * result.cl:.4g}% CL", limit_text(result.expected[2])
+    text = f"The expected limit is {result.parameter} < {expected} {level}"
+    if result.observed is not None:
+        observed = limit_text(result.observed)
+        text = f"{result.parameter} < {observed} {level}, with {expected} expected"
+    return Finding("result", f"{text} ({result.method}).")
 
 
 def _of_gof(result: GofResult) -> Iterator[Finding]:

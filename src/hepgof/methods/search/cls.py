@@ -18,6 +18,11 @@ SIGMAS = np.arange(-2.0, 3.0)
 """The bands of the expected limit, from the strongest to the weakest."""
 
 MAX_ROUNDS = 40
+SMALLEST = 1e-300
+"""Below this the formulae underflow."""
+
+FARTHEST = 1e12
+"""Beyond this many events and standard deviations, only rounding errors exclude a signal."""
 
 
 class Tails(NamedTuple):
@@ -27,10 +32,18 @@ class Tails(NamedTuple):
     ----------
     cls, background
         CLs, and its denominator.
+    floor
+        The smallest CLs that could have been told from 0.
     """
 
     cls: Floats
     background: Floats
+    floor: Floats
+
+    @property
+    def quoted(self) -> Floats:
+        """CLs, or an upper bound on it where it is too small to be found."""
+        return np.maximum(self.cls, self.floor)
 
 
 class Asymptotic:
@@ -40,9 +53,12 @@ class Asymptotic:
         model, column, null = search.model, search.column, search.null.values
         asimov = model.asimov(null)
         self.search = search
-        curvature = model.objective(null, asimov).diagonal()[0, column]
-        width = math.sqrt(2 / curvature) if 1e-100 < curvature < 1e50 else 1.0
+        width = search.width
         self.asimov = ProfileCurve(model, column, profile(model, asimov, null), width, data=asimov)
+        nominal = np.where(np.arange(null.shape[1]) == column, 1.0, null)
+        events = np.ptp(model.objective.expected(np.vstack([null, nominal])), axis=0).max()
+        self.farthest = FARTHEST * max(width, 1 / events if events > 0 else 0)
+        self.asimov.bounds = 0.0, self.farthest
         self.observed = ProfileCurve(model, column, search.record.best, width)
         self.observed.find_valleys(search.record.best, 9.0)
 
@@ -53,38 +69,46 @@ class Asymptotic:
         beyond = (q + asimov) / (2 * np.sqrt(np.maximum(asimov, 1e-12)))
         root = np.column_stack([np.where(q <= asimov, np.sqrt(q), beyond), distance - SIGMAS])
         background = special.log_ndtr(distance - root)
-        return Tails(np.exp(special.log_ndtr(-root) - background), np.exp(background))
+        cls = np.exp(special.log_ndtr(-root) - background)
+        return Tails(cls, np.exp(background), np.full(cls.shape, SMALLEST))
 
     def expected_limits(self, alpha: float) -> Floats:
-        """Return the strengths at which the expected CLs is `alpha`."""
+        """Return the strengths at which the expected CLs is `alpha`; infinite if it never is."""
         roots = SIGMAS - special.ndtri(alpha * special.ndtr(SIGMAS))
         limits = np.array([each[-1].high for each in self.asimov.segments((roots**2).tolist())])
-        if not np.isfinite(limits).all():
-            raise FitError("no signal strength can be excluded: the background can absorb any")
-        return limits
+        return np.where(limits < self.farthest, limits, math.inf)
 
     def observed_limit(self, alpha: float, expected: Floats) -> float:
         """Return the strength at which CLs is `alpha`, by the secant method within a bracket."""
 
         def miss(strength: float) -> float:
             # In standard deviations, CLs is nearly straight.
-            cls = max(self(np.array([strength])).cls[0, 0], 1e-300)
+            cls = max(self(np.array([strength])).cls[0, 0], SMALLEST)
             return float(special.ndtri(alpha / 2) - special.ndtri(cls / 2))
 
         # The limit lies beyond the last valley that is not excluded.
         valleys = self.observed.positions[self.observed.positions > self.search.best]
         low, high = max([self.search.best, *(x for x in valleys if miss(x) < 0)]), math.inf
         last, last_miss = low, float(special.ndtri(alpha / 2) - special.ndtri(0.25 if low else 0.5))
-        here = max(expected[2], low + 0.85 * expected[2])
+        scale = self.typical(expected)
+        here = max(scale, low + 0.85 * scale)
         for _ in range(MAX_ROUNDS):
             found = miss(here)
             low, high = (here, high) if found < 0 else (low, here)
+            if low > self.farthest:
+                return math.inf
             secant = here - found * (here - last) / ((found - last_miss) or 1e-300)
             if abs(found) < 3e-4 or high - low < 1e-6 * low:
                 return float(secant if abs(secant - here) < 1e-3 * here else here)
             last, last_miss = here, found
             here = secant if low < secant < min(high, 4 * here) else min((low + high) / 2, 4 * here)
-        raise FitError(f"CLs does not fall to {alpha:g}, even at a strength of {here:.3g}")
+        if high == math.inf:
+            return math.inf
+        raise FitError(f"no strength was found near {here:.3g} at which CLs is {alpha:g}")
+
+    def typical(self, expected: Floats) -> float:
+        """Return the median of the `expected` limits, or a finite strength in its place."""
+        return float(max(expected[:3][np.isfinite(expected[:3])], default=self.asimov.width))
 
 
 class ByToys:
@@ -111,7 +135,8 @@ class ByToys:
                 axis=0
             )
         cls = np.divide(signal, background, np.ones(signal.shape), where=background > 0)
-        return Tails(np.minimum(cls, 1), background)
+        floor = 1 / np.maximum(background * (self.toys + 1), 1)
+        return Tails(np.minimum(cls, 1), background, floor)
 
     def _run(self, truth: Floats, strengths: Floats, starts: Floats, stream: int) -> Floats:
         search = self.formulae.search
@@ -121,7 +146,11 @@ class ByToys:
         return found.bounded(strengths)
 
     def limits(self, alpha: float, guesses: Floats) -> tuple[Floats, Tails, Floats]:
-        """Return the strengths that were tested, their CLs, and the six limits."""
+        """Return the strengths that were tested, their CLs, and the six limits.
+
+        A limit is infinite if CLs stays above `alpha`, and NaN if the toys are too few.
+        """
+        guesses = np.append(guesses[np.isfinite(guesses)], self.formulae.typical(guesses[1:]))
         points = np.geomspace(0.8 * guesses.min(), 1.3 * guesses.max(), 8)
         tails = self(points)
 
@@ -134,15 +163,18 @@ class ByToys:
         for _ in range(8):
             if (tails.cls[0] <= alpha).any():
                 add(points[:1] / 1.5)
-            elif (tails.cls[-1] > alpha).any():
+            elif ((tails.cls[-1] > alpha) & (tails.floor[-1] < alpha)).any():
                 add(points[-1:] * 1.5)
             else:
-                add(_crossing(points, tails.cls[:, 0], alpha) * np.array([0.9, 1.0, 1.1]))
                 break
+        if math.isfinite(first := _crossing(points, tails.cls[:, 0], alpha)):
+            add(first * np.array([0.9, 1.0, 1.1]))
         limits = np.array([_crossing(points, each, alpha) for each in tails.cls.T])
-        if not np.interp(limits[0], points, tails.background[:, 0]) * self.toys * alpha >= 1:
+        observed, median = (np.interp(limits[i], points, tails.floor[:, i]) for i in (0, 3))
+        if not median < alpha or np.isnan(limits[1:]).any():
             raise FitError(f"{self.toys} toys are too few to find where CLs is {alpha:.3g}")
-        return points, tails, np.append(limits[0], np.sort(limits[1:]))
+        found = limits[0] if observed < alpha else math.nan
+        return points, tails, np.append(found, np.sort(limits[1:]))
 
 
 def _q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
@@ -153,10 +185,13 @@ def _q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
 
 
 def _crossing(points: Floats, cls: Floats, alpha: float) -> float:
-    """Fit a line to the logarithm of CLs about its last crossing; NaN if there is none."""
+    """Fit a line to the logarithm of CLs about its last crossing.
+
+    The result is infinite if CLs ends above `alpha`, and NaN if it is never above.
+    """
     above = (cls > alpha).nonzero()[0]
     if not above.size or above[-1] == cls.size - 1:
-        return math.nan
+        return math.inf if above.size else math.nan
     last = above[-1]
     near = (abs(np.log(points / points[last : last + 2].mean())) < 0.2) & (cls > alpha / 4)
     near[last : last + 2] = True

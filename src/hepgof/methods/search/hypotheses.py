@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hepgof.arrays import Floats
+from hepgof.arrays import Floats, Ints
+from hepgof.builders.blinding import unblinded
 from hepgof.builders.combine import as_model
 from hepgof.errors import FitError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
-from hepgof.methods.measured import released
+from hepgof.methods.asimov import expectation, fit_visible, unmeasured
+from hepgof.methods.fit import describe
+from hepgof.methods.measured import measured, released
+from hepgof.methods.result import Provenance, provenance
+from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
@@ -24,18 +29,36 @@ FEW_EVENTS = 15
 
 
 class Search(NamedTuple):
-    """A model whose signal strength may not go negative, fitted with and without signal."""
+    """A model whose signal strength may not go negative, fitted with and without signal.
+
+    Attributes
+    ----------
+    blind
+        Empty, or notes on the bins that were blind. In `model` those hold what the visible
+        ones predict without signal, so only expected numbers may be quoted.
+    """
 
     model: Model
     column: int
     record: ObservedFit
     null: Profile
+    blind: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, source: Any, data: Any, fixed: Mapping[str, float | None] | None) -> "Search":
+    def of(
+        cls,
+        source: Any,
+        data: Any,
+        fixed: Mapping[str, float | None] | None,
+        parameter: str | None = None,
+        blind: Blind = None,
+    ) -> "Search":
         """Fit a user's model. An upper bound on the strength would cap the limit, so it goes."""
-        model, column = released(as_model(source, data, fixed), None, fixed)
-        model = model.within(model.specs[column].name, 0.0, math.inf)
+        model = as_model(source, data, fixed, blind=blind)
+        name = measured(model, parameter, fixed)
+        model, notes = _predicted(model, name) if model.blind.any() else (model, ())
+        model, column = released(model, name, fixed)
+        model = model.within(name, 0.0, math.inf)
         record = fit_observed(model)
         starts = np.vstack([record.best.values, model.start])
         found = profile_at(model, model.observed, starts, column, np.zeros(2))
@@ -46,7 +69,44 @@ class Search(NamedTuple):
             raise FitError("the fit without signal did not converge")
         if null.total[0] < record.best.total[0] - 1e-4:
             record = fit_observed(model, start=null.values[0])
-        return cls(model, column, record, null)
+        return cls(model, column, record, null, notes)
+
+    @property
+    def parameter(self) -> str:
+        """The name of the signal strength."""
+        return self.model.specs[self.column].name
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the heading of a result should say about the fit."""
+        return self.blind or describe(self.model, self.record.point)
+
+    def provenance(self, method: str, seed: int | None, **settings: Any) -> Provenance:
+        """Record a call of `method`."""
+        named = {} if self.parameter == self.model.poi else {"parameter": self.parameter}
+        return provenance(method, self.model, seed=seed, **settings, **named)
+
+    @property
+    def width(self) -> float:
+        """Roughly one standard deviation of the strength, without signal."""
+        null = self.null.values
+        curvature = self.model.objective(null, self.model.asimov(null)).diagonal()[0, self.column]
+        return math.sqrt(2 / curvature) if 1e-100 < curvature < 1e50 else 1.0
+
+    @property
+    def signal_only(self) -> Ints:
+        """The columns of the other parameters that float only if there is a signal."""
+        lost = self.model.support.free & ~self.model.fix({self.parameter: 0.0}).support.free
+        lost[self.column] = False
+        return np.flatnonzero(lost)
+
+    def why_not_asymptotic(self, strength: float) -> str | None:
+        """Say why the root of ``q0`` would not be the significance of an excess of `strength`."""
+        for column in self.signal_only:
+            return f"{self.model.specs[column].name} floats only if there is a signal"
+        if (events := self.effective_events(strength)) < FEW_EVENTS:
+            return f"there are only {events:.2g} effective events"
+        return None
 
     @property
     def best(self) -> float:
@@ -77,6 +137,15 @@ class Search(NamedTuple):
         without, with_signal = np.maximum(expected, 1e-12)
         weights, rates = abs(np.log(with_signal / without)), (without + with_signal) / 2
         return float((weights**2 @ rates) ** 3 / max((weights**3 @ rates) ** 2, 1e-300))
+
+
+def _predicted(model: Model, strength: str) -> tuple[Model, tuple[str, ...]]:
+    """Fill the blind bins from the visible ones without signal, and say so."""
+    background = model.fix({strength: 0.0})
+    point = fit_visible(background)
+    reason = "nothing is observed, and the blind bins are predicted from the visible ones"
+    notes = reason, *describe(background, point[0]), *unmeasured(background, point)
+    return unblinded(model, expectation(background, point)), notes
 
 
 class Ratios(NamedTuple):

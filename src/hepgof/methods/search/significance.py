@@ -2,26 +2,36 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self, Unpack
 
 import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats
+from hepgof.errors import FitError
+from hepgof.fitting.crossings import profile_at
+from hepgof.fitting.search import profile
+from hepgof.methods.asimov import expectation
 from hepgof.methods.fit import FitResult, summarise
-from hepgof.methods.result import Provenance, Result, provenance
-from hepgof.methods.search.hypotheses import FEW_EVENTS, RatioToys, Search
+from hepgof.methods.result import Provenance, Result, since
+from hepgof.methods.search.hypotheses import Ratios, RatioToys, Search
+from hepgof.methods.search.wording import z_text
+from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import tail
+from hepgof.toys.pvalues import DEVIANCE_TIE, tail
 from hepgof.toys.runner import Running, check_toys
 
 DEFAULT_TOYS = 20_000
+SIGNAL_TOYS = 2000
+"""These find the median significance to 0.03."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Significance(Result):
     """The test of background alone against signal plus background.
+
+    If any bin is blind, all that is observed is None, and `reason` says so.
 
     Attributes
     ----------
@@ -32,78 +42,121 @@ class Significance(Result):
     samples, failed
         The statistic of each background-only toy, and how many could not be fitted.
     reason
-        Why toys were used, if they were not asked for.
+        Why the asymptotic formula fails for the data, or why nothing is observed.
+    asimov_statistic, signal_samples
+        ``q0`` with a signal of strength 1: on its Asimov data, or else on each of its toys.
+    expected_reason
+        Why the formula fails for that signal, or why `expected` is None.
+    toys_for_data
+        False if the toys were run for `expected` alone.
     """
 
-    statistic: float
-    best: float
+    statistic: float | None
+    best: float | None
     samples: Floats
     failed: int
     reason: str | None
-    fit: FitResult
+    fit: FitResult | None
     provenance: Provenance
+    asimov_statistic: float | None = field(default=None, metadata=since(2))
+    signal_samples: Floats = field(default_factory=lambda: np.empty(0), metadata=since(2))
+    expected_reason: str | None = field(default=None, metadata=since(2))
+    toys_for_data: bool = field(default=True, metadata=since(2))
+    notes: tuple[str, ...] = field(default=(), metadata=since(2))
 
-    derived = ("z", "pvalue", "method")
+    derived = ("z", "pvalue", "method", "is_bound", "expected", "expected_is_bound")
 
     @property
     def method(self) -> str:
-        """Where `pvalue` comes from: ``"toys"`` or ``"asymptotic"``.
-
-        If hepgof chose toys itself and none reaches the data, the asymptotic value is
-        taken where it goes further.
-        """
-        if not self.samples.size:
-            return "asymptotic"
-        beyond = self.reason and self.samples.max() < self.statistic
-        return "asymptotic" if beyond and self.asymptotic_pvalue * self.samples.size < 1 else "toys"
+        """Where `pvalue` comes from, or `expected` if blind: ``"toys"`` or ``"asymptotic"``."""
+        by_toys = self.toys_for_data or self.statistic is None
+        return "toys" if self.samples.size and by_toys else "asymptotic"
 
     @property
-    def asymptotic_pvalue(self) -> float:
-        """The normal tail beyond the root of the statistic."""
-        return float(special.ndtr(-math.sqrt(self.statistic)))
+    def asymptotic_pvalue(self) -> float | None:
+        """The normal tail beyond the root of the statistic, whether or not it applies."""
+        return None if self.statistic is None else float(special.ndtr(-math.sqrt(self.statistic)))
 
     @property
-    def pvalue(self) -> float:
+    def pvalue(self) -> float | None:
         """The probability without signal of a statistic this large."""
-        if self.method == "toys":
+        if self.statistic is not None and self.method == "toys":
             return tail(self.samples, self.statistic).pvalue
         return self.asymptotic_pvalue
 
     @property
     def pvalue_interval(self) -> tuple[float, float] | None:
         """The 68% interval of a p-value from toys."""
-        if self.method == "toys":
+        if self.statistic is not None and self.method == "toys":
             return tail(self.samples, self.statistic, failed=self.failed).interval
         return None
 
     @property
-    def z(self) -> float:
+    def z(self) -> float | None:
         """The p-value in standard deviations, one-sided; 0 without an excess."""
-        return z_value(self.pvalue) if self.method == "toys" else math.sqrt(self.statistic)
+        return self._z(self.statistic, self.method == "toys")
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether no toy reaches the data, so that `z` is a lower bound and `pvalue` an upper."""
+        return self.method == "toys" and self._beyond_toys(self.statistic)
+
+    @property
+    def expected_statistic(self) -> float | None:
+        """The median of ``q0`` with a signal of strength 1."""
+        if self.signal_samples.size:
+            return float(np.quantile(self.signal_samples, 0.5, method="inverted_cdf"))
+        return self.asimov_statistic
+
+    @property
+    def expected(self) -> float | None:
+        """The median significance of a signal of strength 1."""
+        return self._z(self.expected_statistic, bool(self.signal_samples.size))
+
+    @property
+    def expected_is_bound(self) -> bool:
+        """Whether no toy reaches `expected_statistic`, so that `expected` is a lower bound."""
+        return bool(self.signal_samples.size) and self._beyond_toys(self.expected_statistic)
+
+    def _z(self, statistic: float | None, by_toys: bool) -> float | None:
+        if statistic is None:
+            return None
+        return z_value(tail(self.samples, statistic).pvalue) if by_toys else math.sqrt(statistic)
+
+    def _beyond_toys(self, statistic: float | None) -> bool:
+        return statistic is not None and bool(self.samples.max() < statistic - DEVIANCE_TIE)
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`."""
-        samples = np.concatenate([run.samples for run in runs])
-        return replace(self, samples=samples, failed=sum(run.failed for run in runs))
+        return replace(
+            self,
+            samples=np.concatenate([run.samples for run in runs]),
+            signal_samples=np.concatenate([run.signal_samples for run in runs]),
+            failed=sum(run.failed for run in runs),
+        )
 
     def tables(self) -> list[Table]:
         """Return the table of the p-value and the significance."""
-        rows = [("asymptotic", number(self.asymptotic_pvalue, 3), "", f"{self.statistic**0.5:.3f}")]
-        notes = [self.reason] if self.reason else []
-        if self.samples.size:
-            found = tail(self.samples, self.statistic, failed=self.failed)
-            cells = (
-                number(found.pvalue, 3),
-                interval(found.interval),
-                f"{z_value(found.pvalue):.3f}",
-            )
-            rows.insert(0, (f"{self.samples.size + self.failed} toys", *cells))
-            if self.samples.max() < self.statistic:
-                notes.append("No toy reaches the data, so theirs is a lower bound on z.")
-        heading = [f"z = {self.z:.3f} ({self.method}), q0 = {self.statistic:.3f}", *self.fit.notes]
-        return [
-            Table("Significance", ("method", "p-value", "68% interval", "z"), rows, heading, notes)
-        ]
+        heading, rows, toys = [], [], f"{self.samples.size + self.failed} toys"
+        if self.statistic is not None:
+            z = z_text(self.z, self.is_bound)
+            heading.append(f"{z} ({self.method}), q0 = {self.statistic:.3f}")
+            if self.method == "toys":
+                pvalue = "< " * self.is_bound + number(self.pvalue, 2)
+                rows.append((toys, pvalue, interval(self.pvalue_interval, 2), z))
+            if not (rows and self.reason):
+                pvalue = number(self.asymptotic_pvalue, 3)
+                rows.append(("asymptotic", pvalue, "", z_text(math.sqrt(self.statistic))))
+        if self.expected is not None:
+            z = z_text(self.expected, self.expected_is_bound)
+            basis = toys if self.signal_samples.size else "asymptotic"
+            heading.append(f"expected at a strength of 1: {z} ({basis})")
+        heading += self.fit.notes if self.fit else self.notes
+        notes = [each for each in (self.reason, self.expected_reason) if each]
+        if self.is_bound or self.expected_is_bound:
+            notes.append("No toy reaches that far, so z has only a lower bound.")
+        columns = "method", "p-value", "68% interval", "significance"
+        return [Table("Significance", columns, rows, heading, notes)]
 
 
 def z_value(pvalue: float) -> float:
@@ -117,13 +170,19 @@ def significance(
     *,
     toys: int | None = None,
     seed: int = 0,
+    parameter: str | None = None,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     **running: Unpack[Running],
 ) -> Significance:
     """Test background alone by its likelihood ratio to signal plus background.
 
     Every envelope is profiled under both. The asymptotic significance is the root of the
-    statistic (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727).
+    statistic (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727). Where that fails it
+    comes from toys, and is a lower bound if none of them reaches the data.
+
+    The result's ``expected`` is the median significance of a signal of strength 1 on top of
+    the fit without signal: from its Asimov data, or from toys where the formula fails.
 
     Parameters
     ----------
@@ -133,40 +192,79 @@ def significance(
         The number of background-only toys; 0 for the asymptotic formula. By default
         20,000 where the formula fails: with few events, or with a parameter, such as a
         floating mass, that exists only if there is a signal.
+    parameter, blind
+        As for `upper_limit`. If any bin is blind, only ``expected`` is given.
     seed, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> data = hepgof.examples.diphoton()
+    >>> model = hepgof.spectrum(data, background=Exponential(), signal=peak, blind=(120, 130))
+    >>> found = hepgof.significance(model)
+    >>> found.z, round(found.expected)
+    (None, 4)
     """
     check_toys(toys, seed, running)
-    search, reason = Search.of(model, data, fixed), None
-    if toys is None:
-        reason = why_not_asymptotic(search)
-        toys = DEFAULT_TOYS if reason else 0
-    samples, failed = np.empty(0), 0
-    if toys:
-        null = search.null.values
-        found = RatioToys(search.model, search.column, null, np.zeros(1), null)
-        ratios = found.run(toys, seed, (), running)
-        samples, failed = ratios.ratios[:, 0], ratios.failed
+    return significance_of(Search.of(model, data, fixed, parameter, blind), toys, seed, running)
+
+
+def significance_of(search: Search, toys: int | None, seed: int, running: Running) -> Significance:
+    """Return `significance` for a model that is already fitted."""
+    statistic = None if search.blind else search.discovery
+    fails = search.why_not_asymptotic(search.best) if statistic else None
+    count = DEFAULT_TOYS if toys is None else toys
+    for_data = bool(count and (toys or fails))
+
+    def run(truth: Floats, size: int, *stream: int) -> Ratios:
+        task = RatioToys(search.model, search.column, truth, np.zeros(1), search.null.values)
+        return task.run(size, seed, stream, running)
+
+    none = Ratios(np.empty(0), np.empty((0, 1)), 0)
+    background = run(search.null.values, count) if for_data else none
+    truth, asimov, signal = _nominal_signal(search), None, none
+    why = search.why_not_asymptotic(1.0)
+    expected_reason = why and f"The formula fails for the expected signal: {why}."
+    try:
+        expectation(search.model, truth)
+        if count and (toys or why):
+            background = background if for_data else run(search.null.values, count)
+            signal = run(truth, min(count, SIGNAL_TOYS), 1)
+        else:
+            asimov = _asimov_statistic(search, truth)
+    except FitError as error:
+        expected_reason = f"There is no expected significance: {error}."
+    reason = fails and f"The formula fails for the data: {fails}."
     return Significance(
-        search.discovery,
-        search.best,
-        samples,
-        failed,
-        reason and f"Toys were run because {reason}.",
-        summarise(search.model, search.record),
-        provenance("significance", search.model, seed=seed if toys else None),
+        statistic,
+        None if search.blind else search.best,
+        background.ratios[:, 0],
+        background.failed,
+        "There is no observed significance while bins are blind." if search.blind else reason,
+        None if search.blind else summarise(search.model, search.record),
+        search.provenance("significance", seed if background.best.size else None),
+        asimov,
+        signal.ratios[:, 0],
+        expected_reason,
+        for_data,
+        search.notes,
     )
 
 
-def why_not_asymptotic(search: Search) -> str | None:
-    """Say why the root of an excess's statistic would not be its significance."""
-    if not search.discovery:
-        return None
-    model = search.model
-    without = model.fix({model.specs[search.column].name: 0.0}).support.free
-    for column in (model.support.free & ~without).nonzero()[0]:
-        if column != search.column:
-            return f"{model.specs[column].name} floats only if there is a signal"
-    if (events := search.effective_events(search.best)) < FEW_EVENTS:
-        return f"there are only {events:.2g} effective events"
-    return None
+def _nominal_signal(search: Search) -> Floats:
+    """Return the fit without signal, with the signal added as the model states it."""
+    truth, own = search.null.values.copy(), search.signal_only
+    truth[0, own] = search.model.start[own]
+    truth[0, search.column] = 1
+    return truth
+
+
+def _asimov_statistic(search: Search, truth: Floats) -> float:
+    """Return ``q0`` on the data that `truth` expects."""
+    model, data = search.model, search.model.asimov(truth)
+    free = profile(model, data, truth)
+    null = profile_at(model, data, search.null.values, search.column, np.zeros(1))
+    if not (free.converged[0] and null.converged[0]):
+        raise FitError("the Asimov data with a signal cannot be fitted without it")
+    return max(float(null.total[0] - free.total[0]), 0.0)
