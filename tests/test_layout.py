@@ -11,6 +11,7 @@ LAYERS = [
     {"toys"},
     {"builders", "fitting"},
     {"models"},
+    {"identity", "destinations"},
     {"shapes", "stats", "axes", "tables", "files", "examples"},
     {"parameters", "compiled", "arrays", "errors"},
 ]

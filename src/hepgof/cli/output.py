@@ -1,20 +1,22 @@
 """What surrounds a command's work: where its toys run, and where its result goes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from hepgof.destinations import check_file, check_folder, fill_folder
 from hepgof.errors import InputError
-from hepgof.files import make_folder, write_file
 
 
 @contextmanager
 def toy_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Take the seed and the options for running toys out of `options`."""
     found = {name: options.pop(name) for name in ("seed", "workers", "checkpoint")}
+    if found["checkpoint"] is not None:
+        check_file(found["checkpoint"])
     if (address := options.pop("scheduler")) is None:
         yield found
         return
@@ -30,14 +32,18 @@ def toy_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield found | {"executor": client}
 
 
-def require_writable(path: str | None, inputs: Any = ()) -> None:
-    """Refuse, before any work is done, an output that would fail or would replace an input."""
-    if path is None or path == "-":
-        return
+def require_writable(path: str, inputs: Any = ()) -> None:
+    """Refuse, before any work is done, a report that could not be written with its folder."""
+    from hepgof.reporting.page import folder_of
+
+    _check_output(path, inputs)
+    check_folder(folder_of(path))
+
+
+def _check_output(path: str, inputs: Any) -> None:
+    """Refuse an output that would fail or would replace an input."""
+    check_file(path)
     target = Path(path).resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        cause = "it is a folder" if target.is_dir() else "its folder does not exist"
-        raise InputError(f"cannot write {path}: {cause}")
     if any(
         target == Path(name).resolve()
         for each in inputs
@@ -49,7 +55,8 @@ def require_writable(path: str | None, inputs: Any = ()) -> None:
 def files_in(options: dict[str, Any]) -> list[str]:
     """List what may name a file that a command reads."""
     keys = ("inputs", "patches", "signals", "backgrounds", "predictions", "truths")
-    return [each for key in keys for each in options.get(key, ())]
+    named = [each for key in keys for each in options.get(key, ())]
+    return [*named, options["checkpoint"]] if options.get("checkpoint") else named
 
 
 def show(result: Any, *, err: bool = False) -> None:
@@ -70,7 +77,10 @@ class Output:
     def __init__(self, options: dict[str, Any]) -> None:
         self.path, self.plots, self.style = map(options.pop, ("output", "plots", "style"))
         self.as_json = options.pop("as_json") or self.path == "-"
-        require_writable(self.path, files_in(options))
+        if self.path not in (None, "-"):
+            _check_output(self.path, files_in(options))
+        if self.plots:
+            check_folder(self.plots)
         if self.plots or self.style:
             from hepgof.plot.catalogue import read_style
 
@@ -78,26 +88,34 @@ class Output:
 
     def deliver(self, result: Any, steps: Any = ()) -> None:
         """Print, save and draw `result`. The `steps` that led to it are printed and drawn."""
-        from hepgof.saving import save, to_json
+        from hepgof.saving import save
 
-        if self.path not in (None, "-"):
-            save(result, self.path)
+        # Each is tried whatever became of the others: the result may have taken hours.
+        with ExitStack() as later:
+            if self.plots:
+                later.callback(self._draw, [*steps, result])
+            later.callback(self._print, result, steps)
+            if self.path not in (None, "-"):
+                save(result, self.path)
+
+    def _print(self, result: Any, steps: Any) -> None:
+        from hepgof.saving import to_json
+
         for step in steps:
             show(step, err=self.as_json)
         if self.as_json:
             click.echo(to_json(result), nl=False)
         else:
             show(result)
-        if self.plots:
-            self._draw([*steps, result])
 
     def _draw(self, results: list[Any]) -> None:
         from hepgof.plot.catalogue import figures, file_names, render
 
-        folder, formats = make_folder(self.plots), ("pdf", "png")
+        formats, files = ("pdf", "png"), {}
         drawings = [pair for result in results for pair in figures(result).items()]
         for stem, (_, drawing) in zip(
             file_names(title for title, _ in drawings), drawings, strict=True
         ):
             for suffix, content in zip(formats, render(drawing, formats, self.style), strict=True):
-                write_file(folder / f"{stem}.{suffix}", content)
+                files[f"{stem}.{suffix}"] = content
+        fill_folder(self.plots, files)

@@ -8,8 +8,9 @@ from typing import Any
 
 import jinja2
 
+from hepgof.destinations import fill_folder
 from hepgof.errors import InputError
-from hepgof.files import PathLike, make_folder, write_file
+from hepgof.files import PathLike, write_file
 from hepgof.methods.result import Result
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.plot.catalogue import figures, file_names, render
@@ -30,7 +31,7 @@ def report(
 
     It opens with a verdict and ends with the seeds, settings and versions. For the
     analysis note, a folder beside it (``NAME_files`` for ``NAME.html``) gets every figure
-    as PDF and every table as LaTeX.
+    as PDF and every table as LaTeX. Those of an earlier report are removed from it.
 
     Parameters
     ----------
@@ -70,14 +71,21 @@ def report(
     )
 
     path = Path(path)
-    folder = make_folder(path.with_name(f"{path.stem}_files"))
     pdfs = [(name, "pdf", pdf) for drawn in images for name, (_, pdf) in drawn.items()]
     latex = [(table.title, "tex", table.latex().encode()) for own in tables for table in own]
-    for files in (pdfs, latex):
-        for stem, (_, suffix, content) in zip(file_names(f[0] for f in files), files, strict=True):
-            write_file(folder / f"{stem}.{suffix}", content)
+    contents = {
+        f"{stem}.{suffix}": content
+        for files in (pdfs, latex)
+        for stem, (_, suffix, content) in zip(file_names(f[0] for f in files), files, strict=True)
+    }
+    fill_folder(folder_of(path), contents)
     write_file(path, page.encode())
     return path
+
+
+def folder_of(path: PathLike) -> Path:
+    """Return the folder for the figures and tables of the report at `path`."""
+    return Path(path).with_name(f"{Path(path).stem}_files")
 
 
 def _named(results: Any) -> list[tuple[str, Result]]:
