@@ -1,6 +1,7 @@
 """How the inner loops are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 import numba
@@ -28,8 +29,11 @@ np.empty(4_000_000)
 
 
 def kernel(function: Function) -> Function:
-    """Compile a loop that Python calls. The machine code is kept on disk."""
-    return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    """Compile a loop that Python calls. The machine code is kept on disk, if it can be."""
+    # numba raises this if it finds no folder to write to: a read-only install without a home.
+    with suppress(RuntimeError):
+        return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
 def routine(function: Function) -> Function:
