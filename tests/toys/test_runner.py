@@ -152,8 +152,9 @@ def test_a_checkpoint_spares_its_own_blocks_and_no_others(tmp_path):
         )
 
     first = run_toys(task(1), 100, 0, 10, checkpoint=tmp_path / "c")
+    calls.clear()
     again = run_toys(task(1), 100, 0, 10, checkpoint=tmp_path / "c")
-    assert (len(calls), again.summed["n"]) == (11, 100)
+    assert (len(calls), again.summed["n"]) == (1, 100)
     assert np.array_equal(
         run_toys(task(2), 100, 0, 10, checkpoint=tmp_path / "c").stacked["x"],
         2 * first.stacked["x"],

@@ -22,8 +22,8 @@ def merge(results: Iterable[Kind]) -> Kind:
     Raises
     ------
     InputError
-        If they differ in their model, data or settings, or if a seed stands twice: those
-        toys would be counted twice.
+        If they differ in their model, data or settings, or in the code or the values of a
+        user's function; or if a seed stands twice, since those toys would be counted twice.
     """
     runs = list(results)
     if not runs or not all(isinstance(run, Result) for run in runs):
@@ -34,7 +34,9 @@ def merge(results: Iterable[Kind]) -> Kind:
         if other.method != first.method:
             raise InputError(f"run {i} is a result of {other.method}, and run 1 of {first.method}")
         if other.model != first.model:
-            raise InputError(f"run {i} has another model or other data than run 1")
+            same = other.versions.get("hepgof") == first.versions.get("hepgof")
+            doubt = "" if same else ", or only seems to: they are from two versions of hepgof"
+            raise InputError(f"run {i} has another model or other data than run 1{doubt}")
         for name in first.settings | other.settings:
             if (theirs := other.settings.get(name)) != (ours := first.settings.get(name)):
                 raise InputError(f"run {i} has {name}={theirs!r}, and run 1 has {ours!r}")

@@ -1,6 +1,5 @@
 """What all results have in common."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from functools import cache
 from importlib import metadata
 from typing import Any, ClassVar, Self
 
-import numpy as np
-
 from hepgof.errors import InputError
+from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import Model
 from hepgof.tables import Table
 
@@ -75,9 +73,9 @@ class Provenance:
 
 
 def provenance(method: str, *models: Model, seed: int | None = None, **settings: Any) -> Provenance:
-    """Record a call. The `settings` must be plain JSON values."""
+    """Record a call. The `settings` must be plain JSON values: give a function's `fingerprint`."""
     seeds = () if seed is None else (int(seed),)
-    return Provenance(method, settings, seeds, _fingerprint(models), dict(_versions()))
+    return Provenance(method, settings, seeds, fingerprint(models), dict(_versions()))
 
 
 @cache
@@ -86,19 +84,3 @@ def _versions() -> dict[str, str]:
         name: metadata.version(name)
         for name in ("hepgof", "iminuit", "numba", "numpy", "pyhf", "scipy")
     }
-
-
-def _fingerprint(models: tuple[Model, ...]) -> str:
-    """Hash what the models say, in single precision so that machines agree."""
-    digest = hashlib.sha256()
-    for model in models:
-        likelihoods = [part.likelihood.name for part in model.parts]
-        choices = [(c.name, c.members, c.penalty, c.fixed) for c in model.choices]
-        digest.update(repr((model.channels, model.parameters, likelihoods, choices)).encode())
-        numbers = [model.data, model.blind, model.fixed, *model.limits[:2], model.constraints.size]
-        numbers.append(model.objective.expected(model.probes))
-        for part in model.parts:
-            numbers += [each for each in vars(part.likelihood).values() if hasattr(each, "shape")]
-        with np.errstate(over="ignore"):
-            digest.update(np.concatenate(numbers, axis=None).astype(np.float32).tobytes())
-    return digest.hexdigest()[:16]

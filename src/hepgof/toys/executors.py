@@ -1,7 +1,9 @@
 """Blocks of toys on threads, on processes or on a Dask cluster."""
 
 import multiprocessing
+import os
 import pickle
+import threading
 import time
 import uuid
 from collections import deque
@@ -22,6 +24,9 @@ PROCESSES_FROM = 4.0
 IDLE = 60
 """Seconds after which processes without work end."""
 
+LOOK_EVERY = 0.5
+"""Seconds between looks at a cluster's size, and a worker's looks at its parent."""
+
 Batch = Sequence[Block]
 Submit = Callable[[Batch, bool], Future[list[Outcome] | None]]
 """Hands blocks to a worker, and with True the task too. The result is None if it lacks that."""
@@ -31,13 +36,6 @@ _recent: deque[tuple[float, float]] = deque(maxlen=50)
 
 _received: deque[tuple[str, Task]] = deque(maxlen=4)
 """In a worker process, the latest tasks."""
-
-
-def cores() -> int:
-    """Return how many cores this process may use."""
-    import loky
-
-    return int(loky.cpu_count())
 
 
 def width(executor: Any, workers: int) -> int:
@@ -54,15 +52,19 @@ def finish(
     if executor is None and (workers == 1 or seconds < THREADS_FROM):
         yield from ((batch, run_blocks(task, batch)) for batch in batches)
         return
-    waiting = deque((batch, i < workers) for i, batch in enumerate(batches))
+    slots, counted = width(executor, workers), time.monotonic()
+    waiting = deque((batch, i < slots) for i, batch in enumerate(batches))
     pending: dict[Future[list[Outcome] | None], Batch] = {}
     with _connect(task, executor, workers, seconds) as submit:
         try:
             while waiting or pending:
-                while waiting and len(pending) < 3 * workers:
+                # A cluster may grow while it works.
+                if time.monotonic() > counted + LOOK_EVERY:
+                    slots, counted = width(executor, workers), time.monotonic()
+                while waiting and len(pending) < 3 * slots:
                     batch, with_task = waiting.popleft()
                     pending[submit(batch, with_task)] = batch
-                for future in wait(pending, return_when=FIRST_COMPLETED).done:
+                for future in wait(pending, LOOK_EVERY, FIRST_COMPLETED).done:
                     batch, outcomes = pending.pop(future), future.result()
                     if outcomes is None:
                         waiting.appendleft((batch, True))
@@ -107,7 +109,23 @@ def _own_processes(task: Task, workers: int, seconds: float) -> Executor | None:
     except (TypeError, pickle.PicklingError):
         # A user's function may hold what only threads can share.
         return None
-    return loky.get_reusable_executor(workers, timeout=IDLE)  # type: ignore[no-any-return]
+    pool: Executor = loky.get_reusable_executor(
+        workers, timeout=IDLE, initializer=_end_with, initargs=(os.getpid(),)
+    )
+    return pool
+
+
+def _end_with(parent: int) -> None:
+    """Make this worker end when its parent does, which after a kill cannot tell it to."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(LOOK_EVERY)
+        os._exit(1)
+
+    # Only there does an orphan get another parent.
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def check_executor(executor: Any) -> None:

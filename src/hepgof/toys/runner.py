@@ -4,9 +4,9 @@ Toys come in blocks, and each block has a random stream of its own that depends 
 the seed and on its number. The result is therefore the same for any number of workers.
 """
 
+import hashlib
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypedDict, Unpack
@@ -14,10 +14,12 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 
 from hepgof.arrays import Floats, whole_number
+from hepgof.destinations import check_file
 from hepgof.errors import InputError
 from hepgof.toys.blocks import Block, Outcome, Task, one_thread, run_blocks
 from hepgof.toys.checkpoint import open_checkpoint
-from hepgof.toys.executors import check_executor, cores, finish, width
+from hepgof.toys.cores import cores
+from hepgof.toys.executors import check_executor, finish, width
 
 MAX_TOYS = 100_000_000
 MAX_WORKERS = 4096
@@ -35,7 +37,8 @@ class Running(TypedDict, total=False):
     Attributes
     ----------
     workers
-        How many cores to use; by default all that this process may.
+        How many cores to use; by default all that this process may, or that Slurm or
+        HTCondor granted.
     executor
         A ``concurrent.futures.Executor`` or a ``dask.distributed.Client`` to run on instead.
     progress
@@ -57,6 +60,10 @@ def check_running(running: Running) -> None:
     check_executor(running.get("executor"))
     if (workers := running.get("workers")) is not None:
         whole_number(workers, "workers", 1, MAX_WORKERS)
+    if (checkpoint := running.get("checkpoint")) is not None:
+        if not isinstance(checkpoint, str | os.PathLike):
+            raise InputError(f"checkpoint must be the name of a file, not {checkpoint!r}")
+        check_file(checkpoint)
 
 
 def check_toys(toys: int | None, seed: int, running: Running, least: int = 0) -> None:
@@ -78,13 +85,29 @@ def run_toys(
 
     Runs with one seed that are to be independent differ in their `stream`.
     """
+    return _run(task, task, toys, seed, block, stream, running)
+
+
+def _run(
+    task: Task,
+    definition: Any,
+    toys: int,
+    seed: int,
+    block: int,
+    stream: Sequence[int],
+    running: Running,
+) -> Outcome:
+    """Run the toys. A checkpoint knows them by their `definition`."""
     check_toys(toys, seed, running, least=1)
     workers, executor = running.get("workers") or cores(), running.get("executor")
     blocks = [
         Block(int(seed), (*stream, i), int(min(block, toys - first)))
         for i, first in enumerate(range(0, toys, block))
     ]
-    with one_thread():
+    with (
+        one_thread(),
+        open_checkpoint(running.get("checkpoint"), (definition, blocks[0])) as checkpoint,
+    ):
         started = time.perf_counter()
         (first,) = run_blocks(task, blocks[:1])
         each = time.perf_counter() - started
@@ -92,10 +115,9 @@ def run_toys(
             {blocks[0]: dict(first.stacked)},
             {k: v.copy() for k, v in first.summed.items()},
         )
-        with (
-            open_checkpoint(running.get("checkpoint"), first) as checkpoint,
-            _progress(running.get("progress"), toys, each * len(blocks)) as advance,
-        ):
+        if checkpoint:
+            checkpoint.join(first)
+        with _progress(running.get("progress"), toys, each * len(blocks)) as advance:
 
             def collect(block: Block, outcome: Outcome) -> None:
                 stacked[block] = dict(outcome.stacked)
@@ -108,8 +130,7 @@ def run_toys(
                 if checkpoint and (saved := checkpoint.load(one)):
                     collect(one, saved)
             left = [one for one in blocks if one not in stacked]
-            workers = width(executor, workers)
-            size = max(1, min(int(BATCH / each), len(left) // (8 * workers)))
+            size = max(1, min(int(BATCH / each), len(left) // (8 * width(executor, workers))))
             batches = [left[i : i + size] for i in range(0, len(left), size)]
             for batch, outcomes in finish(task, batches, executor, workers, each * len(left)):
                 finished = list(zip(batch, outcomes, strict=True))
@@ -134,8 +155,8 @@ def run_rows(
 
     if not len(rows):
         raise InputError("there are no datasets to fit")
-    # The stream tells a checkpoint which datasets these are.
-    return run_toys(task, len(rows), 0, block, (zlib.crc32(rows.data),), **running)
+    definition = function, hashlib.sha256(rows.data).digest()
+    return _run(task, definition, len(rows), 0, block, (), running)
 
 
 @contextmanager

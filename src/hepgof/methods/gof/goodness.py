@@ -28,6 +28,7 @@ from hepgof.methods.gof.statistics import (
 )
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind, Channel
+from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import Model
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
@@ -89,6 +90,8 @@ def gof(
             f"{toys:,} toys give {kept:,} statistics over tests and channels; the limit is "
             f"{MAX_KEPT:,}"
         )
+    # Taken before the functions run, since one may keep a cache.
+    functions = {name: fingerprint(test) for name, test in tester.tests.items() if test}
     record = fit_observed(model, minimizer)
     observed = tester(record.best.values, model.observed)
     for test, values in observed.values.items():
@@ -123,7 +126,13 @@ def gof(
         else np.empty((0, model.data.size)),
         fit=fit,
         provenance=provenance(
-            "gof", model, seed=seed, tests=list(tester.tests), prior=prior, minimizer=minimizer
+            "gof",
+            model,
+            seed=seed,
+            tests=list(tester.tests),
+            prior=prior,
+            minimizer=minimizer,
+            **({"functions": functions} if functions else {}),
         ),
     )
 
