@@ -50,7 +50,7 @@ def test_the_step_rejects_five_per_cent_of_true_orders(family, order, datasets):
 )
 def test_a_higher_order_never_fits_worse(family):
     found = hepgof.select_order(
-        falling(events=1e6, scale=12, mu=20), family, toys=0, orders=[1, 2, 3, 4]
+        falling(events=1e6, scale=12, mu=40), family, toys=0, orders=[1, 2, 3, 4]
     )
     assert (np.diff([step.deviance for step in found.steps]) < 1e-3).all()
     assert (found.order, found.shape) == (None, None)

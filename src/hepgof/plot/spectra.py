@@ -69,19 +69,19 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
 
 def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> Any:
     """Draw each order over the data, and the residuals of the chosen (or else last) one."""
-    shown = result.chosen or result.steps[-1]
-    view, ax = View(shown.fit.channels, channel), axes(ax)
+    fits = [(step, step.fit) for step in result.steps if step.fit]
+    shown = next((i for i, (step, _) in enumerate(fits) if step is result.chosen), len(fits) - 1)
+    view, ax = View(fits[shown][1].channels, channel), axes(ax)
     lower = panel_below(ax, "Residual")
     view.draw_data(ax)
-    for i, step in enumerate(result.steps):
-        label = text(step.label) + " (chosen)" * (step is result.chosen)
-        style = {"linewidth": 2.5} if step is shown else {"linewidth": 1.3, "linestyle": "--"}
+    mark = " (chosen, poor fit)" if result.poor_fit else " (chosen)"
+    for i, (step, fitted) in enumerate(fits):
+        label = text(step.label) + mark * (step is result.chosen)
+        style = {"linewidth": 2.5} if i == shown else {"linewidth": 1.3, "linestyle": "--"}
         view.draw_curve(
-            ax, step.fit.channels[view.name].expected, color=colour(i), label=label, **style
+            ax, fitted.channels[view.name].expected, color=colour(i), label=label, **style
         )
-    view.draw_residuals(
-        lower, view.residuals(view.channel.expected), colour(result.steps.index(shown))
-    )
+    view.draw_residuals(lower, view.residuals(view.channel.expected), colour(shown))
     view.finish(ax, lower)
     legend(ax)
     return ax

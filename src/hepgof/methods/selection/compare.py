@@ -16,9 +16,11 @@ from hepgof.methods.selection.pairs import (
     PairToys,
     asymptotic_step,
     contains,
+    fits_worse,
     fix_where_present,
     no_worse_than,
 )
+from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
 from hepgof.toys.runner import Running, check_toys, run_toys
@@ -43,13 +45,14 @@ class Comparison(Result):
     nested
         Whether the alternative contains the null.
     asymptotic_pvalue, fisher, fisher_pvalue
-        For nested models: Wilks' p-value, Fisher's F and its p-value.
+        For nested models: Wilks' p-value, Fisher's F and its p-value. The p-values are
+        withheld if the toys show that the null lies at a bound.
     null_samples, alternative_samples
         The statistic in toys from each fitted model.
     failed
         How many toys could not be fitted, under the null and under the alternative.
     reason
-        Why there is no asymptotic value, or why to doubt it.
+        Why an asymptotic value is missing.
     """
 
     statistic: float
@@ -118,8 +121,9 @@ class Comparison(Result):
             ("alternative, by toys", number(self.alternative_pvalue, 3), ""),
             ("CLs of the alternative", number(self.cls, 3), ""),
         ]
-        if self.nested:
+        if self.asymptotic_pvalue is not None:
             rows.append(("null, by Wilks' theorem", number(self.asymptotic_pvalue, 3), ""))
+        if self.fisher_pvalue is not None:
             rows.append(
                 (f"null, by Fisher's F = {number(self.fisher)}", number(self.fisher_pvalue, 3), "")
             )
@@ -132,6 +136,10 @@ class Comparison(Result):
             f"statistic {self.statistic:.3f}; {self.null_samples.size + self.failed[0]} toys "
             f"under each, {sum(self.failed)} failed"
         )
+        if self.alternative.poi in self.alternative.fixed and any(
+            channel.blind.any() for channel in self.alternative.channels.values()
+        ):
+            heading.append(f"only visible bins are compared, and {self.alternative.poi} is fixed")
         columns = ("hypothesis", "p-value", "68% interval")
         return [
             Table(
@@ -149,6 +157,7 @@ def compare(
     alternative: Any,
     *,
     nested: bool | None = None,
+    blind: Blind = None,
     toys: int = 2000,
     seed: int = 0,
     fixed: Mapping[str, float | None] | None = None,
@@ -166,19 +175,30 @@ def compare(
     nested
         Whether the alternative contains the null. By default it does if it has more
         free parameters and can reproduce the null's fitted prediction.
+    blind
+        Bins to hide in both models, as for `gof`. They are compared on the others.
     fixed
         Parameters to fix in whichever model has them.
     toys, seed, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> null, other = (hepgof.spectrum(data, background=f) for f in (PowerLaw(), Bernstein(2)))
+    >>> hepgof.compare(null, other, toys=100).reason
+    'No asymptotic p-value: the models are not nested.'
     """
     check_toys(toys, seed, running)
-    models = fix_where_present([as_model(null), as_model(alternative)], fixed)
+    models = fix_where_present([as_model(each, blind=blind) for each in (null, alternative)], fixed)
     require_same_data({"the null": models[0], "the alternative": models[1]})
     records = [fit_observed(model) for model in models]
     if nested is None:
         nested = contains(models[1], records[1], models[0], records[0])
     if nested:
         records[1] = no_worse_than(models[1], records[1], models[0], records[0])
+        if fits_worse(records[1], records[0]):
+            raise InputError("the alternative fits worse than the null, so they are not nested")
     samples, failed = [np.empty(0), np.empty(0)], [0, 0]
     for truth in range(2 if toys else 0):
         task = PairToys(
@@ -191,20 +211,10 @@ def compare(
     first, second = (summarise(*each) for each in zip(models, records, strict=True))
     drop = float(records[0].best.total[0] - records[1].best.total[0])
     drop = max(drop, 0.0) if nested else drop
-    wilks, fisher, fisher_pvalue = asymptotic_step(
-        first.deviance, first.ndof, second.deviance, second.ndof
+    wilks, fisher, fisher_pvalue, cause = asymptotic_step(
+        models[0], records[0], models[1], records[1], nested, samples[0]
     )
-    if not models[0].binned.all():
-        fisher = fisher_pvalue = None
-    reason = None
-    if not nested or any(model.choices for model in models):
-        wilks = fisher = fisher_pvalue = None
-        cause = "a choice is profiled" if nested else "the models are not nested"
-        reason = f"No asymptotic p-value: {cause}."
-    elif wilks is None:
-        reason = "No asymptotic p-value: the alternative has no more free parameters."
-    elif samples[0].size and np.mean(samples[0] < 10 * DEVIANCE_TIE) > 0.05:
-        reason = "Many toys gain nothing: the null lies at a bound, where Wilks' theorem fails."
+    reason = cause and (f"No asymptotic p-value: {cause}." if wilks is None else f"{cause}.")
     return Comparison(
         drop,
         nested,

@@ -1,19 +1,36 @@
 """Which background functions belong in the envelope?"""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any, Unpack
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Unpack
 
 from hepgof.errors import InputError
 from hepgof.methods.result import Provenance, Result
-from hepgof.methods.selection.orders import Family, Selection, Step, climb, family_models
+from hepgof.methods.selection.families import (
+    Entry,
+    Family,
+    entries,
+    family_shapes,
+    model_builder,
+    with_fixed,
+)
+from hepgof.methods.selection.ladder import Ladder, Verdict, fit_level
+from hepgof.methods.selection.orders import Selection, climb
+from hepgof.methods.selection.rules import Rule
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import Envelope, read_penalty
+from hepgof.models.model import Model
+from hepgof.shapes import Shape
 from hepgof.tables import Table, number
-from hepgof.toys.runner import Running
+from hepgof.toys.runner import Running, check_toys
 
 OWN_STEP = 0.10
 ACCEPTABLE_FIT = 0.01
+"""The two cuts of flashggFinalFit's envelope."""
+
+SHARE_OF_BEST = 0.25
+"""Data that fluctuate lower every p-value alike, so the cut on the fit follows the best."""
+
 NO_MEMBERS = "none, since no order describes the data; try other families or a narrower range"
 
 
@@ -43,7 +60,8 @@ class EnvelopeSelection(Result):
     Attributes
     ----------
     selections
-        The order selection of each family.
+        The order selection of each family. One that cannot be fitted at any order has
+        none, and its row in `candidates` says why.
     envelope
         The `Envelope`, to pass as a background. None if no order of any family describes
         the data, and after loading if a member is not a built-in shape.
@@ -59,6 +77,12 @@ class EnvelopeSelection(Result):
         """The names of the members."""
         return [each.label for each in self.candidates if each.entered]
 
+    @property
+    def poor_fit(self) -> bool:
+        """Whether there are members, but no family's chosen order passes its test of fit."""
+        chosen = [each for each in self.selections.values() if each.order is not None]
+        return bool(chosen) and all(each.poor_fit for each in chosen)
+
     def tables(self) -> list[Table]:
         """Return the table of who entered and why."""
         rows = [
@@ -72,19 +96,14 @@ class EnvelopeSelection(Result):
             for c in self.candidates
         ]
         columns = ("function", "fit p", "own step p", "enters", "reason")
+        heading = ["The fit is poor with every family."] * self.poor_fit
+        heading.append(f"members: {', '.join(self.members) or NO_MEMBERS}")
         notes = [
-            f"{name}: {each.reason}" for name, each in self.selections.items() if each.order is None
+            f"{name}: {each.reason}"
+            for name, each in self.selections.items()
+            if each.order is None or each.poor_fit
         ]
-        return [
-            Table(
-                "Envelope",
-                columns,
-                rows,
-                [f"members: {', '.join(self.members) or NO_MEMBERS}"],
-                notes,
-                (0, 3, 4),
-            )
-        ]
+        return [Table("Envelope", columns, rows, heading, notes, (0, 3, 4))]
 
 
 def build_envelope(
@@ -106,8 +125,12 @@ def build_envelope(
 
     Each family gives its chosen order. It also gives every other order whose step from
     the order below has a p-value under 0.10 (the lowest has no such step) and whose
-    saturated test has one above 0.01. A family is climbed past its chosen order for as
-    long as those steps are under 0.10.
+    saturated test has one above 0.01, or above a quarter of the best candidate's if that
+    is lower. Candidates go up to one order past the chosen one. A family that chooses no
+    order gives none, and one that cannot be fitted is listed with the reason.
+
+    With ``rule="flashgg"`` the cut stays at 0.01, and candidates go on for as long as
+    their steps are under 0.10, as in fTest.
 
     Parameters
     ----------
@@ -117,48 +140,123 @@ def build_envelope(
         As for `Envelope`.
     data, signal, blind, rule, threshold, look_ahead, toys, seed, fixed, **running
         As for `select_order`.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> found = hepgof.build_envelope(data, [Exponential, PowerLaw], blind=(120, 130), toys=100)
+    >>> "PowerLaw(1)" in found.members
+    True
     """
-    penalty = read_penalty(penalty)
-    if callable(families):
-        families = [families]
-    selections: dict[str, Selection] = {}
+    check_toys(toys, seed, running)
+    penalty, chooser = read_penalty(penalty), Rule(rule, threshold, look_ahead, own_range=True)
+    shapes, build = _named_shapes(families), model_builder(data, signal, blind)
+    listed = with_fixed([entries(each, build, chooser.sizes) for each in shapes.values()], fixed)
+    ladders = {
+        name: Ladder(each, rule, toys, seed, running)
+        for name, each in zip(shapes, listed, strict=True)
+    }
+    selections = {
+        name: climb("select_order", ladder, chooser)
+        for name, ladder in ladders.items()
+        if not ladder.error
+    }
+    if not selections and (error := next(iter(ladders.values())).error):
+        raise error
+    applicants = [
+        each
+        for name, ladder in ladders.items()
+        for each in _applicants(name, ladder, selections.get(name), chooser.ftest)
+    ]
+    best = max(fit_level(each.gof) for each in applicants)
+    cut = ACCEPTABLE_FIT if chooser.ftest else min(ACCEPTABLE_FIT, SHARE_OF_BEST * best)
     candidates, members = [], {}
-    for label, family in (
-        families.items() if isinstance(families, Mapping) else ((None, f) for f in families)
-    ):
-        ladder = family_models(data, family, signal, blind, None, fixed)
-        found = climb(
-            "select_order", ladder, rule, threshold, look_ahead, toys, seed, running, OWN_STEP
+    for each in applicants:
+        entered, reason = each.admit(cut)
+        order, label, shape, _ = each.entry
+        label = f"{each.family} {order}" if label in members else label
+        own = each.step.pvalue if each.step else None
+        candidates.append(
+            Candidate(each.family, order, label, each.gof.pvalue, own, entered, reason)
         )
-        name = label or found.steps[0].label.partition("(")[0]
-        if name in selections:
-            raise InputError(f"two families are called {name!r}: name them in a dictionary")
-        selections[name] = found
-        for below, step in zip((None, *found.steps), found.steps, strict=False):
-            own = below.step_pvalue if below else None
-            entered, reason = _admit(step, own, step is found.chosen)
-            unique = step.label if step.label not in members else f"{name} {step.order}"
-            candidates.append(
-                Candidate(name, step.order, unique, step.gof_pvalue, own, entered, reason)
-            )
-            if entered:
-                members[unique] = step.shape
-    if not selections:
-        raise InputError("build_envelope needs at least one family")
+        if entered:
+            members[label] = shape
     first = next(iter(selections.values())).provenance
-    settings = {**first.settings, "families": list(selections), "penalty": penalty}
-    record = Provenance("build_envelope", settings, first.seeds, first.model, first.versions)
+    settings = {**first.settings, "families": list(shapes), "penalty": penalty}
+    record = replace(first, method="build_envelope", settings=settings)
     envelope = Envelope(members, penalty) if members else None
     return EnvelopeSelection(tuple(candidates), selections, record, envelope)
 
 
-def _admit(step: Step, own_step: float | None, chosen: bool) -> tuple[bool, str]:
-    if chosen:
-        return True, "the family's chosen order"
-    if step.gof_pvalue is None or step.gof_pvalue <= ACCEPTABLE_FIT:
-        return False, "bad fit"
-    if own_step is None:
-        return True, "the lowest order, with an acceptable fit"
-    if own_step < OWN_STEP:
-        return True, "better than the order below, with an acceptable fit"
-    return False, "gains too little over the order below"
+def _named_shapes(families: Iterable[Family] | Mapping[str, Family]) -> dict[str, dict[int, Shape]]:
+    if callable(families) or isinstance(families, Shape):
+        families = [families]  # type: ignore[list-item]
+    named = {}
+    for label, family in (
+        families.items() if isinstance(families, Mapping) else ((None, f) for f in families)
+    ):
+        shapes = family_shapes(family)
+        name = label or str(shapes[min(shapes)]).partition("(")[0]
+        if name in named:
+            raise InputError(f"two families are called {name!r}: name them in a dictionary")
+        named[name] = shapes
+    if not named:
+        raise InputError("build_envelope needs at least one family")
+    return named
+
+
+class _Applicant(NamedTuple):
+    """An order with its tests, and the order that its family chose. The lowest has no step."""
+
+    family: str
+    entry: Entry
+    chosen: int | None = None
+    gof: Verdict = Verdict()
+    step: Verdict | None = None
+
+    def admit(self, cut: float) -> tuple[bool, str]:
+        """Say whether it enters if a fit needs a p-value above `cut`, and why."""
+        if not isinstance(self.entry.model, Model):
+            return False, f"cannot be fitted: {self.entry.model}"
+        if self.entry.order == self.chosen:
+            return True, "the family's chosen order"
+        if self.gof.pvalue is None:
+            return False, f"the fit has no p-value: {self.gof.reason}"
+        if fit_level(self.gof) <= cut:
+            return False, "bad fit"
+        if self.chosen is None:
+            return False, "its family chooses no order"
+        if self.step is None:
+            return True, "the lowest order, with an acceptable fit"
+        if self.step.pvalue is None:
+            return False, f"its step has no p-value: {self.step.reason}"
+        if _gains(self.step):
+            return True, "better than the order below, with an acceptable fit"
+        return False, "gains too little over the order below"
+
+
+def _applicants(
+    family: str, ladder: Ladder, selection: Selection | None, ftest: bool
+) -> Iterator[_Applicant]:
+    """Yield the candidates of one family; just its lowest order if none can be fitted."""
+    if selection is None:
+        yield from (_Applicant(family, entry) for entry in ladder.tried[:1])
+        return
+    orders = [step.order for step in selection.steps if step.fit]
+    last = len(orders) - 1
+    if selection.order is not None:
+        last = min(last, orders.index(selection.order) + 1)
+    while ftest and last and _gains(ladder.step(last - 1, last)) and ladder.has(last + 1):
+        last += 1
+    position = 0
+    for entry in ladder.tried:
+        if not isinstance(entry.model, Model):
+            yield _Applicant(family, entry)
+        elif position <= last:
+            step = ladder.step(position - 1, position) if position else None
+            yield _Applicant(family, entry, selection.order, ladder.fit_quality(position), step)
+            position += 1
+
+
+def _gains(step: Verdict) -> bool:
+    return step.pvalue is not None and step.pvalue < OWN_STEP

@@ -1,31 +1,51 @@
-"""A ladder of nested models, fitted and tested only as far as a decision needs."""
+"""A ladder of models, fitted and tested only as far as a decision needs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+from scipy import special
 
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.builders.combine import require_same_data
-from hepgof.errors import InputError
+from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import ObservedFit, fit_observed
-from hepgof.methods.selection.pairs import PairToys, asymptotic_step, no_worse_than, quality
+from hepgof.methods.result import since
+from hepgof.methods.selection.families import Entry
+from hepgof.methods.selection.pairs import (
+    PairToys,
+    asymptotic_step,
+    contains,
+    has_bins,
+    no_worse_than,
+    quality,
+)
 from hepgof.models.model import Model
-from hepgof.toys.pvalues import require_few_failed, tail
+from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
 from hepgof.toys.runner import Running, run_toys
+
+FTEST_SPARSE = 5
+"""Below this many events a bin on average, flashggFinalFit tests a fit with toys."""
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """One test on the ladder, by toys and asymptotically. What does not exist is None."""
+    """One test on the ladder, by toys and asymptotically. What does not exist is None.
+
+    Attributes
+    ----------
+    reason
+        Why a value is missing.
+    """
 
     statistic: float | None = None
     toy_pvalue: float | None = None
     interval: tuple[float, float] | None = None
     asymptotic_pvalue: float | None = None
     samples: Floats = field(default_factory=lambda: np.empty(0), repr=False)
+    reason: str | None = field(default=None, metadata=since(2))
 
     @property
     def pvalue(self) -> float | None:
@@ -37,12 +57,25 @@ class Verdict:
         return self.interval is not None and self.interval[0] <= threshold <= self.interval[1]
 
 
-class Rung(NamedTuple):
+def fit_level(gof: Verdict) -> float:
+    """Return a fit's p-value for cuts that may lie below ``1 / toys``; 0 if it has none.
+
+    Where no toy reaches the data, their p-value cannot tell a fluctuation from a useless
+    function. A gamma distribution with their mean and variance does; it is never quoted.
+    """
+    samples, pvalue = gof.samples, gof.pvalue or 0.0
+    if gof.statistic is None or not samples.size or samples.max() >= gof.statistic - DEVIANCE_TIE:
+        return pvalue
+    mean = max(samples.mean(), DEVIANCE_TIE)
+    scale = samples.var() / mean or 2.0  # That of a chi-square, if the toys do not vary.
+    return min(pvalue, float(special.gammaincc(mean / scale, gof.statistic / scale)))
+
+
+@dataclass(frozen=True, eq=False)
+class Rung:
     """One fitted model of a ladder."""
 
-    order: int
-    label: str
-    shape: Any
+    entry: Entry
     model: Model
     record: ObservedFit
 
@@ -58,88 +91,139 @@ class Rung(NamedTuple):
 
 
 class Ladder:
-    """Fits `candidates`, each an order, a label, a shape and a model, when first asked.
+    """Fits `entries` when first asked, and tests them as `rule` says.
 
-    With `fisher`, a step's statistic is Fisher's F, not the drop in deviance.
+    Attributes
+    ----------
+    tried
+        The entries so far. One that could not be fitted holds its error.
+    rungs
+        Those that could. Positions count these, so a step passes over a failure.
     """
 
     def __init__(
-        self,
-        candidates: Iterator[tuple[int, str, Any, Model]],
-        *,
-        fisher: bool,
-        toys: int,
-        seed: int,
-        running: Running,
+        self, entries: Iterator[Entry], rule: str, toys: int, seed: int, running: Running
     ) -> None:
-        self.candidates, self.fisher = candidates, fisher
+        self.entries, self.rule = entries, rule
         self.toys, self.seed, self.running = toys, seed, running
+        self.tried: list[Entry] = []
         self.rungs: list[Rung] = []
+        self._fits: dict[int, Verdict] = {}
+        self._nested: dict[tuple[int, int], bool] = {}
         self._toys: dict[tuple[int, int], Any] = {}
 
     def has(self, position: int) -> bool:
         """Fit the ladder up to `position`, and say whether it is that long."""
-        while len(self.rungs) <= position and (candidate := next(self.candidates, None)):
-            order, label, shape, model = candidate
-            if not model.binned.all() and self.fisher:
-                raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
-            record = fit_observed(model)
-            if self.rungs:
-                below = self.rungs[-1]
-                require_same_data({below.label: below.model, label: model})
-                record = no_worse_than(model, record, below.model, below.record)
-                if record.best.deviance[0] > below.deviance + 1e-2 + 1e-9 * abs(below.deviance):
-                    raise InputError(
-                        f"{label} fits worse than {below.label} (deviance "
-                        f"{record.best.deviance[0]:.3f} "
-                        f"against {below.deviance:.3f}), so it does not contain it: use compare"
-                    )
-            self.rungs.append(Rung(order, label, shape, model, record))
+        while len(self.rungs) <= position and (entry := next(self.entries, None)):
+            if isinstance(entry.model, Model):
+                entry = self._fit(entry, entry.model)
+            self.tried.append(entry)
         return position < len(self.rungs)
 
-    def fit_quality(self, position: int, *, alone: bool = False) -> Verdict:
-        """Return the test of one model's fit; `alone` if its step up is not wanted."""
+    def _fit(self, entry: Entry, model: Model) -> Entry:
+        """Add a rung, or else return the entry with its error."""
+        if self.rule == "fisher" and not has_bins(model):
+            raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
+        below = self.rungs[-1] if self.rungs else None
+        if below:
+            require_same_data({below.entry.label: below.model, entry.label: model})
+        try:
+            record = fit_observed(model)
+        except (InputError, FitError) as error:
+            return entry._replace(model=error)
+        if below:
+            record = no_worse_than(model, record, below.model, below.record)
+        self.rungs.append(Rung(entry, model, record))
+        return entry
+
+    @property
+    def error(self) -> Exception | None:
+        """Why there is nothing to climb, if that is so."""
+        if self.has(0):
+            return None
+        errors = (each.model for each in self.tried if not isinstance(each.model, Model))
+        return next(errors, InputError("there is no order to try"))
+
+    @property
+    def fit_toys(self) -> int:
+        """How many toys test a fit."""
+        model = self.rungs[0].model
+        if self.rule != "flashgg" or not has_bins(model):
+            return self.toys
+        counts = model.data[: model.bins][model.counted & model.support.used]
+        return self.toys if counts.sum() < FTEST_SPARSE * counts.size else 0
+
+    @property
+    def step_toys(self) -> int:
+        """How many toys test a step."""
+        return 0 if self.rule == "flashgg" else self.toys
+
+    def fit_quality(self, position: int) -> Verdict:
+        """Return the test of one model's fit, from the toys of its step up if they exist."""
+        if position not in self._fits:
+            self._fits[position] = self._test_fit(position)
+        return self._fits[position]
+
+    def _test_fit(self, position: int) -> Verdict:
         rung = self.rungs[position]
         statistic = float(quality(rung.model, rung.record.best, rung.model.observed)[0])
-        chi_square = rung.ndof > 0 and rung.model.binned.all()
+        chi_square = rung.ndof > 0 and has_bins(rung.model)
         asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if chi_square else None
-        if not self.toys:
-            return Verdict(statistic, asymptotic_pvalue=asymptotic)
-        # The toys of the step up serve this test too.
-        upper = position + 1 if not alone and self.has(position + 1) else position
-        return self._verdict(statistic, self._run(position, upper)["quality"], asymptotic)
+        if not self.fit_toys:
+            reason = None if chi_square else "without bins or a degree of freedom it needs toys"
+            return Verdict(statistic, asymptotic_pvalue=asymptotic, reason=reason)
+        try:
+            found = self._toys.get((position, position + 1)) or self._run(position, position)
+        except FitError as error:
+            return Verdict(statistic, reason=str(error))
+        return replace(self._by_toys(statistic, found["quality"]), asymptotic_pvalue=asymptotic)
 
-    def step(self, position: int, ahead: int = 1) -> Verdict:
-        """Return the test of one model against a higher one; empty if there is none."""
-        if not self.has(position + ahead):
-            return Verdict()
-        low, high = self.rungs[position], self.rungs[position + ahead]
-        wilks, fisher, fisher_pvalue = asymptotic_step(
-            low.deviance, low.ndof, high.deviance, high.ndof
+    def step(self, lower: int, upper: int) -> Verdict:
+        """Return the test of one fitted model against a higher one."""
+        low, high = self.rungs[lower], self.rungs[upper]
+        nested = self._contains(lower, upper)
+        drop = float(low.record.best.total[0] - high.record.best.total[0])
+        drop = max(drop, 0.0) if nested else drop
+        fisher = self.rule == "fisher"
+        try:
+            found = self._run(lower, upper) if self.step_toys else {"drop": np.empty(0)}
+        except FitError as error:
+            return Verdict(None if fisher else drop, reason=str(error))
+        formulae = asymptotic_step(
+            low.model, low.record, high.model, high.record, nested, found["drop"]
         )
-        statistic = fisher if self.fisher else max(low.deviance - high.deviance, 0.0)
-        asymptotic = fisher_pvalue if self.fisher else wilks
-        if statistic is None or not self.toys:
-            return Verdict(statistic, asymptotic_pvalue=asymptotic)
-        found = self._run(position, position + ahead)
-        samples = found["drop"]
-        if self.fisher:
-            samples = (
-                samples
-                / (low.ndof - high.ndof)
-                / np.maximum(found["alternative"] / high.ndof, 1e-12)
-            )
-        return self._verdict(statistic, samples, asymptotic)
+        if not self.step_toys:
+            verdict = Verdict(formulae.fisher if fisher else drop)
+        elif not fisher:
+            verdict = self._by_toys(drop, found["drop"])
+        elif formulae.fisher is None:
+            # Without an F, the toys of the drop still decide.
+            by_drop = self._by_toys(drop, found["drop"])
+            verdict = Verdict(None, by_drop.toy_pvalue, by_drop.interval)
+        else:
+            spread = np.maximum(found["alternative"] / high.ndof, 1e-12)
+            samples = found["drop"] / (low.ndof - high.ndof) / spread
+            verdict = self._by_toys(formulae.fisher, samples)
+        asymptotic = formulae.fisher_pvalue if fisher else formulae.wilks_pvalue
+        reason = formulae.reason if asymptotic is None else None
+        return replace(verdict, asymptotic_pvalue=asymptotic, reason=reason)
 
-    def _verdict(self, statistic: float, samples: Floats, asymptotic: float | None) -> Verdict:
+    def _contains(self, lower: int, upper: int) -> bool:
+        if (lower, upper) not in self._nested:
+            low, high = self.rungs[lower], self.rungs[upper]
+            self._nested[lower, upper] = contains(high.model, high.record, low.model, low.record)
+        return self._nested[lower, upper]
+
+    def _by_toys(self, statistic: float, samples: Floats) -> Verdict:
         found = tail(samples, statistic, failed=self.toys - samples.size)
-        return Verdict(statistic, found.pvalue, found.interval, asymptotic, samples)
+        return Verdict(statistic, found.pvalue, found.interval, samples=samples)
 
     def _run(self, lower: int, upper: int) -> Any:
         if (lower, upper) not in self._toys:
             low, high = self.rungs[lower], self.rungs[upper]
+            nested = lower == upper or self._contains(lower, upper)
             task = PairToys(
-                low.model, high.model, low.record.best.values, high.record.best.values, 0, True
+                low.model, high.model, low.record.best.values, high.record.best.values, 0, nested
             )
             found = run_toys(
                 task, self.toys, self.seed, task.block, (lower,), **self.running

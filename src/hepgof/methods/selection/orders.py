@@ -1,32 +1,29 @@
 """How many background parameters do the data need?"""
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from hepgof.arrays import whole_number
-from hepgof.builders.combine import as_model
-from hepgof.builders.spectra import spectrum
-from hepgof.errors import InputError, unknown
+from hepgof.builders.combine import as_model, require_same_data
+from hepgof.errors import InputError
 from hepgof.methods.fit import FitResult, summarise
-from hepgof.methods.result import Provenance, Result, provenance
+from hepgof.methods.result import Provenance, Result, provenance, since
+from hepgof.methods.selection.families import (
+    Entry,
+    Family,
+    entries,
+    family_shapes,
+    model_builder,
+    with_fixed,
+)
 from hepgof.methods.selection.ladder import Ladder, Verdict
 from hepgof.methods.selection.pairs import fix_where_present
+from hepgof.methods.selection.rules import Rule
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.shapes import Shape
 from hepgof.tables import Table, number
 from hepgof.toys.runner import Running, check_toys
-
-RULES = ("wilks", "fisher", "flashgg")
-MAX_PARAMETERS = 10
-"""A family is climbed until its shape has this many parameters."""
-
-HOPELESS = 3
-"""It is also given up after this many steps in a row that gain nothing."""
-
-Family = Callable[[int], Shape]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +37,19 @@ class Step:
         `step` is the most significant of the steps to the next few.
     borderline
         Whether a threshold lies inside the interval of one of the toy p-values.
+    deviance, ndof, fit
+        None for an order that cannot be fitted. Its `reason` says why.
     """
 
     order: int
     label: str
-    deviance: float
-    ndof: int
+    deviance: float | None
+    ndof: int | None
     gof: Verdict
     step: Verdict
     borderline: bool
     reason: str
-    fit: FitResult = field(repr=False)
+    fit: FitResult | None = field(repr=False)
     shape: Shape | Model | None = None
 
     @property
@@ -71,9 +70,11 @@ class Selection(Result):
     Attributes
     ----------
     order
-        The chosen order, or position in a list of models. None if none passes.
+        The chosen order, or position in a list of models. None if none is chosen.
     steps
-        Every order that was fitted, with its tests and the reason for its fate.
+        Every order that was tried, with its tests and the reason for its fate.
+    poor_fit
+        Whether the chosen order fails its test of fit, so that only the steps chose it.
     """
 
     order: int | None
@@ -82,6 +83,7 @@ class Selection(Result):
     reason: str
     toys: int
     provenance: Provenance
+    poor_fit: bool = field(default=False, metadata=since(2))
 
     @property
     def chosen(self) -> Step | None:
@@ -110,8 +112,8 @@ class Selection(Result):
         rows = [
             (
                 step.label,
-                f"{step.deviance:.2f}",
-                str(step.ndof),
+                "-" if step.deviance is None else f"{step.deviance:.2f}",
+                "-" if step.ndof is None else str(step.ndof),
                 number(step.gof.toy_pvalue, 3),
                 number(step.gof.asymptotic_pvalue, 3),
                 "-" if step.step.statistic is None else f"{step.step.statistic:.2f}",
@@ -121,18 +123,31 @@ class Selection(Result):
             )
             for step in self.steps
         ]
+        tested = "fit" if self.rule == "flashgg" else "step"
         basis = (
-            f"{self.toys} toys a step (seed {self.provenance.seeds[0]})"
+            f"{self.toys} toys a {tested} (seed {self.provenance.seeds[0]})"
             if self.toys
             else "asymptotic p-values"
         )
         heading = [self.reason, f"rule {self.rule}, {basis}"]
-        return [Table("Order selection", columns, rows, heading, text_columns=(0, 8))]
+        return [Table("Order selection", columns, rows, heading, self._gaps(), (0, 8))]
+
+    def _gaps(self) -> list[str]:
+        """Say why p-values are missing, once for each reason."""
+        labels: dict[tuple[str, str], list[str]] = {}
+        for step in self.steps:
+            for what, test in (("fit of", step.gof), ("step from", step.step)):
+                if test.reason:
+                    kind = "p-value" if test.pvalue is None else "asymptotic p-value"
+                    key = f"No {kind} for the {what}", test.reason
+                    labels.setdefault(key, []).append(step.label)
+        return [f"{what} {', '.join(each)}: {why}." for (what, why), each in labels.items()]
 
 
 def select_model(
     models: Iterable[Any] | Mapping[str, Any],
     *,
+    blind: Blind = None,
     rule: str = "wilks",
     threshold: float = 0.05,
     look_ahead: int = 1,
@@ -145,18 +160,25 @@ def select_model(
 
     Toys are drawn from each model as fitted to the data, and fitted with it and with
     the next. They decide, since Wilks' theorem fails at bounds and for sums of
-    exponentials; the asymptotic p-values stand beside them.
+    exponentials; the asymptotic p-values stand beside them where they hold.
+
+    If every model fits badly, as happens by chance, the steps alone choose and the result
+    has ``poor_fit``. None is chosen if all have p < 0.001. A model that cannot be fitted
+    is listed with the reason and passed over.
 
     Parameters
     ----------
     models
         Models or workspaces of the same data, each containing the one before. A
         dictionary names them. The result's ``order`` is a position among them.
+    blind
+        Bins to hide in every model, as for `gof`.
     rule
         ``"wilks"`` stops at the first model whose saturated test and whose drop in
         deviance to the next both have p-values above `threshold`. ``"fisher"`` tests
-        the step with Fisher's F instead. ``"flashgg"`` is the CMS diphoton recipe: it
-        climbs while the asymptotic step is significant, without toys or a test of fit.
+        the step with Fisher's F instead. ``"flashgg"`` is flashggFinalFit's fTest: it
+        climbs while the asymptotic step is significant, whatever the fit, and throws
+        toys only to test fits with fewer than 5 events a bin.
         For unbinned data, Anderson-Darling takes the place of the saturated test.
     look_ahead
         Test the steps to this many higher models, each at the full `threshold`. A
@@ -165,7 +187,18 @@ def select_model(
         Parameters to fix in whichever model has them.
     toys, seed, **running
         As for `gof`. With no toys the asymptotic p-values decide.
+
+    Examples
+    --------
+    >>> y = [1.1, 1.9, 3.0, 4.1, 4.9, 6.0]
+    >>> models = [
+    ...     hepgof.measurements(y, errors=0.1, x=range(6), function=Polynomial(k)) for k in range(3)
+    ... ]
+    >>> hepgof.select_model(models, toys=200).order
+    1
     """
+    check_toys(toys, seed, running)
+    chooser = Rule(rule, threshold, look_ahead, own_range=False)
     named = (
         dict(models)
         if isinstance(models, Mapping)
@@ -173,12 +206,14 @@ def select_model(
     )
     if not named:
         raise InputError("select_model needs at least one model")
-    listed = fix_where_present([as_model(model) for model in named.values()], fixed)
-    candidates = (
-        (i, str(label), model, model)
-        for i, (label, model) in enumerate(zip(named, listed, strict=True))
+    built = {label: as_model(model, blind=blind) for label, model in named.items()}
+    require_same_data(built)
+    fitted = fix_where_present(list(built.values()), fixed)
+    listed = (
+        Entry(i, str(label), model, model)
+        for i, (label, model) in enumerate(zip(built, fitted, strict=True))
     )
-    return climb("select_model", candidates, rule, threshold, look_ahead, toys, seed, running)
+    return climb("select_model", Ladder(listed, rule, toys, seed, running), chooser)
 
 
 def select_order(
@@ -209,147 +244,64 @@ def select_order(
         ``lambda k: Dijet(k, sqrt_s=13600)``.
     orders
         The orders to try. By default they run from the family's lowest until a shape
-        has 10 parameters.
+        has 10 parameters. With ``rule="flashgg"`` they have 2 to 7 parameters, and the
+        last only tests the one before it, as in fTest.
     rule, threshold, look_ahead, toys, seed, fixed, **running
         As for `select_model`.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100).shape
+    PowerLaw(1)
     """
-    candidates = family_models(data, family, signal, blind, orders, fixed)
-    return climb("select_order", candidates, rule, threshold, look_ahead, toys, seed, running)
-
-
-def family_models(
-    data: Any,
-    family: Family,
-    signal: Any,
-    blind: Blind,
-    orders: Iterable[int] | None,
-    fixed: Mapping[str, float | None] | None,
-) -> Iterator[tuple[int, str, Shape, Model]]:
-    """Yield each order of a family with its label, its shape and its model."""
-    if isinstance(family, Shape) or not callable(family):
-        raise InputError(
-            f"a family is a function from order to shape, such as Bernstein; not {family!r}"
-        )
-    build = model_builder(data, signal, blind)
-    for order, shape in ((k, family(k)) for k in orders) if orders is not None else _shapes(family):
-        model = build(shape).fix(fixed)
-        yield int(order), str(shape), shape, model
-        own = max(
-            len(getattr(s, "curve_parameters", ())) for part in model.parts for s in part.samples
-        )
-        if orders is None and (own >= MAX_PARAMETERS or model.ndof(model.start) <= 1):
-            return
-
-
-def model_builder(data: Any, signal: Any, blind: Blind) -> Callable[[Any], Model]:
-    """Return the function that makes a model of `data` from a background."""
-    if callable(data) and not hasattr(data, "axes"):
-        if signal is not None or blind is not None:
-            raise InputError(
-                "with a function that builds the model, put signal and blind into that function"
-            )
-        return lambda background: as_model(data(background))
-    return lambda background: spectrum(data, background=background, signal=signal, blind=blind)
-
-
-def _shapes(family: Family) -> Iterator[tuple[int, Shape]]:
-    """Yield the orders that a family has: it refuses those below its first and above its last."""
-    refusal, started = None, False
-    for order in range(MAX_PARAMETERS + 1):
-        try:
-            shape = family(order)
-        except (ValueError, LookupError) as error:
-            if started:
-                return
-            refusal = error
-        else:
-            started = True
-            yield order, shape
-    if not started:
-        raise InputError(f"the family has no order up to {MAX_PARAMETERS}: {refusal}")
-
-
-def climb(
-    method: str,
-    candidates: Iterator[tuple[int, str, Any, Model]],
-    rule: str,
-    threshold: float,
-    look_ahead: int,
-    toys: int,
-    seed: int,
-    running: Running,
-    further: float = 0.0,
-) -> Selection:
-    """Climb a ladder until an order passes, and on while a step's p-value is below `further`."""
     check_toys(toys, seed, running)
-    whole_number(look_ahead, "look_ahead", 1, MAX_PARAMETERS)
-    if rule not in RULES:
-        raise unknown("rule", rule, RULES)
-    if not 0 < threshold < 1:
-        raise InputError(f"threshold must lie between 0 and 1, not {threshold!r}")
-    toys = 0 if rule == "flashgg" else toys
-    ladder = Ladder(candidates, fisher=rule == "fisher", toys=toys, seed=seed, running=running)
-    steps: list[Step] = []
-    chosen, idle, last = None, 0, False
-    for position in itertools.takewhile(ladder.has, itertools.count()):
-        rung = ladder.rungs[position]
-        if last:
-            gof, step = ladder.fit_quality(position, alone=True), Verdict()
-        else:
-            ups = [ladder.step(position, ahead) for ahead in range(1, look_ahead + 1)]
-            gof, step = (
-                ladder.fit_quality(position),
-                min(ups, key=lambda up: 2 if up.pvalue is None else up.pvalue),
+    chooser = Rule(rule, threshold, look_ahead, own_range=orders is None)
+    shapes, build = family_shapes(family, orders), model_builder(data, signal, blind)
+    (listed,) = with_fixed([entries(shapes, build, chooser.sizes)], fixed)
+    return climb("select_order", Ladder(listed, rule, toys, seed, running), chooser)
+
+
+def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
+    """Choose an order from a ladder, and list every one that was tried."""
+    if ladder.error:
+        raise ladder.error
+    decision = rule.decide(ladder)
+    tested = {
+        rung.entry.order: (rung, row)
+        for rung, row in zip(ladder.rungs, decision.rows, strict=False)
+    }
+    steps = []
+    for order, label, shape, model in ladder.tried:
+        if not isinstance(model, Model):
+            reason, blank = f"cannot be fitted: {model}", Verdict()
+            steps.append(Step(order, label, None, None, blank, blank, False, reason, None, shape))
+        elif order in tested:
+            rung, (gof, step, reason, borderline) = tested[order]
+            fit = summarise(model, rung.record)
+            steps.append(
+                Step(
+                    order,
+                    label,
+                    rung.deviance,
+                    rung.ndof,
+                    gof,
+                    step,
+                    borderline,
+                    reason,
+                    fit,
+                    shape,
+                )
             )
-        passes, reason = (
-            (False, "not needed") if chosen or last else _judge(gof, step, rule, threshold)
-        )
-        tested = [step] if rule == "flashgg" else [gof, step]
-        borderline = not chosen and any(each.borderline(threshold) for each in tested)
-        fit = summarise(rung.model, rung.record)
-        steps.append(
-            Step(
-                rung.order,
-                rung.label,
-                rung.deviance,
-                rung.ndof,
-                gof,
-                step,
-                borderline,
-                reason,
-                fit,
-                rung.shape,
-            )
-        )
-        if last:
-            break
-        chosen = steps[-1] if passes else chosen
-        idle = idle + 1 if step.statistic is not None and step.statistic < 1e-3 else 0
-        if idle >= max(HOPELESS, look_ahead) and not chosen and method != "select_model":
-            break
-        last = chosen is not None and not (step.pvalue is not None and step.pvalue < further)
-    if not steps:
-        raise InputError("there is no order to try")
-    reason = f"{chosen.label} is chosen" if chosen else "no order passes, so none is chosen"
     record = provenance(
         method,
-        *(r.model for r in ladder.rungs),
-        seed=seed,
-        rule=rule,
-        threshold=threshold,
-        look_ahead=look_ahead,
+        *(rung.model for rung in ladder.rungs),
+        seed=ladder.seed,
+        rule=rule.name,
+        threshold=rule.threshold,
+        look_ahead=rule.look_ahead,
     )
-    return Selection(chosen.order if chosen else None, tuple(steps), rule, reason, toys, record)
-
-
-def _judge(gof: Verdict, step: Verdict, rule: str, threshold: float) -> tuple[bool, str]:
-    """Say whether an order passes, and why."""
-    if rule != "flashgg" and gof.pvalue is None:
-        return False, "no p-value for the fit: it needs toys or a degree of freedom"
-    if rule != "flashgg" and gof.pvalue is not None and gof.pvalue <= threshold:
-        return False, "bad fit"
-    if step.pvalue is None:
-        return True, "chosen: no higher order to test"
-    if step.pvalue <= threshold:
-        return False, "a higher order fits better"
-    return True, "chosen: a higher order gains too little"
+    chosen = None if decision.chosen is None else ladder.rungs[decision.chosen].entry.order
+    return Selection(
+        chosen, tuple(steps), rule.name, decision.reason, ladder.fit_toys, record, decision.poor_fit
+    )

@@ -1,12 +1,14 @@
 """Two models of the same data: how they nest, and toys that are fitted with both."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from hepgof import stats
 from hepgof.arrays import Floats, Ints
+from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.gof.statistics import Tester
@@ -17,23 +19,57 @@ from hepgof.toys.pvalues import DEVIANCE_TIE
 CONTAINED = 1e-4
 """A model contains another if it fits that one's expectation with a smaller deviance."""
 
+AT_BOUND = 0.05
+"""If more toys than this gain nothing, the drop is no chi-square: that has under 1% there."""
+
+
+class Formulae(NamedTuple):
+    """What the asymptotic formulae say of a step, and why any of them says nothing."""
+
+    wilks_pvalue: float | None = None
+    fisher: float | None = None
+    fisher_pvalue: float | None = None
+    reason: str | None = None
+
+
+def has_bins(model: Model) -> bool:
+    """Say whether all the data are binned, so that the deviance measures the fit."""
+    return bool(model.binned.all())
+
 
 def asymptotic_step(
-    deviance: float, ndof: int, next_deviance: float, next_ndof: int
-) -> tuple[float | None, float | None, float | None]:
-    """Return Wilks' p-value, Fisher's F and its p-value for a step to a larger model."""
-    added, drop = ndof - next_ndof, max(deviance - next_deviance, 0.0)
+    smaller: Model,
+    smaller_record: ObservedFit,
+    larger: Model,
+    record: ObservedFit,
+    nested: bool,
+    drops: Floats,
+) -> Formulae:
+    """Apply Wilks' theorem and Fisher's F where they hold, going also by the `drops` of toys."""
+    deviance, ndof = float(record.best.deviance[0]), larger.ndof(record.point)
+    added = smaller.ndof(smaller_record.point) - ndof
+    if not nested:
+        return Formulae(reason="the models are not nested")
+    if smaller.choices or larger.choices:
+        return Formulae(reason="a choice is profiled")
     if added <= 0:
-        return None, None, None
+        return Formulae(reason="the alternative has no more free parameters")
+    drop = max(float(smaller_record.best.deviance[0]) - deviance, 0.0)
+    has_fisher = has_bins(larger) and ndof > 0 and deviance > 0
+    fisher = (drop / added) / (deviance / ndof) if has_fisher else None
+    if drops.size and np.mean(drops < 10 * DEVIANCE_TIE) > AT_BOUND:
+        reason = "many toys gain nothing, so the null lies at a bound, where Wilks' theorem fails"
+        return Formulae(fisher=fisher, reason=reason)
     wilks = float(stats.chi2_pvalue(drop, added))
-    if next_ndof <= 0 or next_deviance <= 0:
-        return wilks, None, None
-    fisher = (drop / added) / (next_deviance / next_ndof)
-    return wilks, fisher, float(special.fdtrc(added, next_ndof, fisher))
+    if fisher is None:
+        return Formulae(wilks, reason="Fisher's F needs bins and a deviance left to divide by")
+    return Formulae(wilks, fisher, float(special.fdtrc(added, ndof, fisher)))
 
 
 def fix_where_present(models: list[Model], fixed: Mapping[str, float | None] | None) -> list[Model]:
     """Fix each parameter in the models that have it; at least one must."""
+    if fixed is not None and not isinstance(fixed, Mapping):
+        raise InputError(f"fixed must map names to values, as in {{'mu': 0}}, not {fixed!r}")
     for name, value in (fixed or {}).items():
         has = [
             any(each == name or each.startswith(f"{name}[") for each in m.parameters)
@@ -95,19 +131,28 @@ def contains(
     )
 
 
+def fits_worse(record: ObservedFit, other: ObservedFit) -> bool:
+    """Say whether a deviance is above another by more than the precision of a fit explains."""
+    deviance = other.best.deviance[0]
+    return bool(record.best.deviance[0] > deviance + 1e-2 + 1e-9 * abs(deviance))
+
+
 def no_worse_than(
     larger: Model, record: ObservedFit, smaller: Model, smaller_record: ObservedFit
 ) -> ObservedFit:
     """Refit `larger` from the minimum of a model that it contains, if that one is lower."""
     if record.best.deviance[0] <= smaller_record.best.deviance[0]:
         return record
-    again = fit_observed(larger, start=embedded(larger, smaller, smaller_record.best.values)[0])
+    try:
+        again = fit_observed(larger, start=embedded(larger, smaller, smaller_record.best.values)[0])
+    except FitError:  # The start is only a guess, from the names of the parameters.
+        return record
     return again if again.best.total[0] < record.best.total[0] else record
 
 
 def quality(model: Model, fitted: Profile, data: Floats) -> Floats:
     """Return the statistic that judges each fit: the saturated one, or AD if unbinned."""
-    if not model.binned.all():
+    if not has_bins(model):
         return Tester(model, {"ad": None})(fitted.values, data).values["ad"][:, 0]
     # The constraints of fixed parameters are constants, which are left out.
     constant = np.where(model.fixed[model.constraints.columns], data[:, model.bins :], np.nan)
