@@ -43,15 +43,15 @@ def test_a_stack_is_added_up_and_flow_is_ignored():
         assert "exact" in str(found)
 
 
-def test_a_weighted_prediction_is_pyhfs_staterror():
-    found = hepgof.gof(filled([10, 20, 10], [4, 9, 1]), filled([15, 25, 4]), toys=0)
-    spec = workspace({"c": ([15, 25, 4], sample("b", [10, 20, 10], ("s", "staterror", [2, 3, 1])))})
+def test_a_weighted_prediction_is_pyhfs_shapesys():
+    found = hepgof.gof(filled([20, 40, 10], [1, 9, 1]), filled([15, 25, 4]), toys=0)
+    spec = workspace({"c": ([15, 25, 4], sample("b", [20, 40, 10], ("s", "shapesys", [1, 3, 1])))})
     assert found["saturated"].statistic == pytest.approx(hepgof.fit(spec).deviance)
     assert "statistical nuisance" in str(found)
 
 
 def test_weighted_data_use_the_scaled_poisson_of_iminuit():
-    values, variances, rates = np.array([[120.0, 250, 80], [300, 400, 100], [100, 260, 90]])
+    values, variances, rates = np.array([[320.0, 250, 180], [800, 400, 200], [300, 260, 190]])
     cost = iminuit.cost.ExtendedBinnedNLL(
         np.stack([values, variances], axis=-1),
         [0, 1, 3, 6],

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepgof.axes import read_spectrum
-from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
-from hepgof.builders.templates import template_spec
+from hepgof.builders.templates import statistical_nuisances, template_spec
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice, choice_key
@@ -82,12 +81,13 @@ def _member(
         start = grid.events / source.events
     else:
         template = read_spectrum(source, what)
-        spec = template_spec(NAME, template, channel.axes, f"{prefix}.staterror", what)
-        samples = read_samples({channel.name: [spec]})
-        (sample,), specs = samples[channel.name], read_parameters(samples)
+        sample, specs = Sample(NAME, template_spec(NAME, template, channel.axes, what)["data"]), []
         if not (visible := sample.nominal[grid.visible].sum()) > 0:
             raise InputError(f"{what} is empty")
         start = grid.events / visible
+        if template.weighted:
+            nuisances = statistical_nuisances(f"{prefix}.staterror", [template])
+            sample, specs = nuisances.on(sample), nuisances.specs
     norm = Parameter(f"{prefix}.norm", float(start), 0.0)
     modifiers = (*sample.modifiers, Modifier("normfactor", norm.name, (norm.name,)))
     return replace(sample, modifiers=modifiers), [norm, *specs]

@@ -6,7 +6,7 @@ from typing import Any
 
 from hepgof.axes import Histogram, is_histogram, read_categories
 from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
-from hepgof.builders.templates import template_spec
+from hepgof.builders.templates import statistical_nuisances, template_spec
 from hepgof.errors import InputError
 from hepgof.models.channel import Blind, blind_channels, observe
 from hepgof.models.model import Model, refuse_size
@@ -23,8 +23,8 @@ def from_histograms(
     """Build a model that compares a prediction with data, as in a control plot.
 
     A prediction with ``Weight`` storage gets a statistical nuisance in each bin, shared
-    by its parts (the light form of Barlow and Beeston). Any other is taken as exact.
-    Flow bins are ignored.
+    by its parts (the light form of Barlow and Beeston), with a Poisson constraint on the
+    effective entries. Any other is taken as exact. Flow bins are ignored.
 
     Parameters
     ----------
@@ -61,10 +61,8 @@ def from_histograms(
     for key, channel in zip(observed, channels, strict=True):
         for label, part in stack.items():
             if key in part:
-                what, staterror = f"the prediction {label!r}", f"{channel.name}.staterror"
-                specs[channel.name].append(
-                    template_spec(label, part[key], channel.axes, staterror, what)
-                )
+                what = f"the prediction {label!r}"
+                specs[channel.name].append(template_spec(label, part[key], channel.axes, what))
         if not specs[channel.name]:
             raise InputError(
                 f"the prediction has no category {channel.name!r}, which the data have"
@@ -72,6 +70,14 @@ def from_histograms(
     configs = [_free_yield(c, specs[c.name]) for c in channels if likelihood == "multinomial"]
     samples = read_samples(specs)
     parameters = read_parameters(samples, configs)
+    for key, channel_name in sorted(names.items(), key=lambda item: item[1]):
+        own = samples[channel_name]
+        weighted = {i: h for i, s in enumerate(own) if (h := stack[s.name][key]).weighted}
+        if weighted:
+            nuisances = statistical_nuisances(f"{channel_name}.staterror", [*weighted.values()])
+            parameters += nuisances.specs
+            for position, i in enumerate(weighted):
+                own[i] = nuisances.on(own[i], position)
     return Model(
         [replace(c, samples=tuple(samples[c.name])) for c in channels],
         parameters,

@@ -10,7 +10,7 @@ from hepgof.axes import Histogram, read_spectrum
 from hepgof.builders.backgrounds import Addition, curve_parameters
 from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
 from hepgof.builders.pyhf.schema import validate
-from hepgof.builders.templates import template_spec
+from hepgof.builders.templates import statistical_nuisances, template_spec
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.samples import PER_BIN, Modifier, Sample
@@ -26,9 +26,7 @@ def signal_for(
 ) -> Addition:
     """Lay a signal on a channel, times ``mu`` and its pyhf modifiers."""
     curve, template = _nominal(channel, signal, grid)
-    spec = template_spec(
-        "signal", template, channel.axes, f"{channel.name}.signal_staterror", "the signal"
-    )
+    spec = template_spec("signal", template, channel.axes, "the signal")
     spec["modifiers"] += [{"name": POI, "type": "normfactor"}, *_checked(modifiers)]
     samples = read_samples({channel.name: [spec]})
     (sample,) = samples[channel.name]
@@ -39,6 +37,10 @@ def signal_for(
         )
     own = curve_parameters(curve, channel.name)
     modifying = [each for each in read_parameters(samples) if each.name != POI]
+    if template.weighted:
+        name = f"{channel.name}.signal_staterror"
+        nuisances = statistical_nuisances(name, [template], fill=False)
+        sample, modifying = nuisances.on(sample), modifying + nuisances.specs
     specs = merge_parameters([Parameter(POI, 0.0), *modifying, *own])
     return Addition(_factorised(sample, curve, tuple(each.name for each in own)), specs, [])
 

@@ -14,6 +14,7 @@ from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.likelihoods.chi_squares import Neyman, Pearson
 from hepgof.models.likelihoods.poisson import POISSON, Multinomial, Poisson
 from hepgof.models.samples import ForeignSample, Sample
+from hepgof.models.weights import SIGNIFICANT, weight_scale
 from hepgof.shapes.base import Grid
 
 LIKELIHOODS = {kind.name: kind for kind in (Poisson, Multinomial, Pearson, Neyman)}
@@ -67,32 +68,32 @@ def observe(
     where = f"the data of channel {name!r}"
     hidden = blind_bins(blind, data.axes, name)
     counts = np.where(hidden, 0.0, data.values.ravel())
-    require_counts(counts, where)
-    scale = None
+    scale, emptied = None, 0
     if data.variances is None:
+        require_counts(counts, where)
         rule = "is not a whole number and its variance is unknown: fill with Weight storage"
         require(counts == np.round(counts), counts, where, rule)
     else:
-        scale = _weight_scale(counts, np.where(hidden, 0.0, data.variances.ravel()), where)
+        variances = np.where(hidden, 0.0, data.variances.ravel())
+        scale = _checked_scale(counts, variances, data.values.shape, where)
+        counts, emptied = np.maximum(counts, 0), int((counts < 0).sum())
     plain = scale is None and likelihood == POISSON.name
-    return Channel(
-        name, data.axes, counts, hidden, POISSON if plain else LIKELIHOODS[likelihood](scale)
-    )
+    chosen = POISSON if plain else LIKELIHOODS[likelihood](scale, emptied)
+    return Channel(name, data.axes, counts, hidden, chosen)
 
 
-def _weight_scale(counts: Floats, variances: Floats, where: str) -> Floats | None:
-    """Return Bohm and Zech's scale factors; an empty bin takes the median, as in iminuit."""
+def _checked_scale(
+    counts: Floats, variances: Floats, shape: tuple[int, ...], where: str
+) -> Floats | None:
+    """Return Bohm and Zech's scale factors, or None for counts without weights."""
+    # Negative weights can take a sparse bin below zero, and it then counts as empty.
+    by_chance = (counts < 0) & (counts**2 <= SIGNIFICANT**2 * variances) & (counts.sum() > 0)
+    require_counts(np.where(by_chance, 0.0, counts), where)
     require_counts(variances, f"the variances of {where}")
     if np.allclose(counts, variances, rtol=1e-9, atol=0):
         return None
-    filled = counts > 0
-    require(~filled | (variances > 0), counts, where, "has a variance of zero")
-    if not filled.any():
-        return None
-    scale = counts[filled] / variances[filled]
-    full = np.full(counts.size, np.median(scale))
-    full[filled] = scale
-    return full
+    require((counts == 0) | (variances > 0), counts, where, "has a variance of zero")
+    return weight_scale(counts.reshape(shape), variances.reshape(shape)).ravel()
 
 
 def blind_channels(blind: Blind, names: Sequence[str]) -> dict[str, Blind]:

@@ -20,7 +20,9 @@ class Poisson(Likelihood):
     Attributes
     ----------
     scale
-        Per bin, the sum of weights over the sum of their squares. None if unweighted.
+        Per bin, the mean weight over the mean squared weight. None if unweighted.
+    emptied
+        How many bins count as empty because negative weights took them below zero.
     """
 
     name: ClassVar[str] = "poisson"
@@ -34,6 +36,7 @@ class Poisson(Likelihood):
         "window",
     )
     scale: Floats | None = None
+    emptied: int = 0
 
     def terms(self, data: Floats, expected: Floats, exponential: bool) -> Terms:
         """Return the Baker-Cousins deviance."""
@@ -85,10 +88,12 @@ class Poisson(Likelihood):
     def note(self) -> str:
         """What a heading should say about it, if anything."""
         named = [super().note] if self.name != Poisson.name else []
-        return ", ".join(named + ["weighted data (scaled Poisson)"] * (self.scale is not None))
+        weighted = ["weighted data (scaled Poisson)"] * (self.scale is not None)
+        emptied = [f"{self.emptied} negative bin(s) taken as empty"] * bool(self.emptied)
+        return ", ".join(named + weighted + emptied)
 
     def variances(self, data: Floats) -> Floats | None:
-        """Return the sums of the squared weights, if there are weights."""
+        """Return the variances that the fit assumes, if there are weights."""
         return None if self.scale is None else data / self.scale
 
     @property
