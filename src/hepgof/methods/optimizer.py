@@ -1,5 +1,6 @@
 """hepgof's fitter behind pyhf's own inference."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -15,7 +16,8 @@ from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import fit_observed
 from hepgof.models.model import Model
 
-PRECISION = Precision(1e-8)
+TOLERANCE = 1e-8
+"""pyhf takes square roots of differences between minima: this leaves them good to 1e-4."""
 
 
 class Optimizer:
@@ -35,7 +37,12 @@ class Optimizer:
         return_result_obj: bool = False,
         return_uncertainties: bool = False,
         return_correlations: bool = False,
-        **_: Any,
+        do_grad: bool | None = None,
+        do_stitch: bool = False,
+        *,
+        maxiter: float = math.inf,
+        tolerance: float | None = None,
+        **options: Any,
     ) -> Any:
         """Minimise ``twice_nll``, with the arguments and results of pyhf's own optimizers."""
         import pyhf
@@ -43,6 +50,11 @@ class Optimizer:
 
         if objective is not pyhf.infer.mle.twice_nll:
             raise InputError("hepgof's optimizer minimises pyhf.infer.mle.twice_nll alone")
+        if refused := [key for key in options if key != "verbose" or options[key]]:
+            raise pyhf.exceptions.Unsupported(f"hepgof's optimizer has no option {refused}")
+        if tolerance is not None and not tolerance > 0:
+            raise InputError(f"the tolerance must be above 0, not {tolerance!r}")
+        precision = Precision(min(tolerance or TOLERANCE, TOLERANCE))
         start, held = np.array(init_pars, dtype=np.float64), np.zeros(len(init_pars), dtype=bool)
         for column, value in fixed_vals or ():
             start[column], held[column] = value, True
@@ -51,14 +63,14 @@ class Optimizer:
             raise pyhf.exceptions.InvalidPdfData(
                 f"data of shape {counts.shape} do not fit the model"
             )
-        model = _released(pdf, tuple((float(low), float(high)) for low, high in par_bounds))
+        model, calls = _released(pdf, tuple((float(low), float(high)) for low, high in par_bounds))
+        calls.count, calls.limit = 0, maxiter
         try:
+            x, errors, correlations = _minimum(model, counts, start, held, precision), None, None
             if return_uncertainties or return_correlations:
-                x, errors, correlations = _with_errors(model.with_data(counts), start, held)
-            else:
-                x, errors, correlations = _minimum(model, counts, start, held), None, None
+                x, errors, correlations = _with_errors(model.with_data(counts), x, held)
         except (FitError, InputError) as error:
-            failure = OptimizeResult(success=False, message=str(error))
+            failure = OptimizeResult(success=False, message=str(error), nfev=calls.count)
             raise pyhf.exceptions.FailedMinimization(failure) from error
 
         tensor = pyhf.tensorlib.astensor
@@ -70,6 +82,7 @@ class Optimizer:
             result = OptimizeResult(
                 x=returned[0], fun=value, unc=errors, corr=correlations, success=True
             )
+            result.update(nfev=calls.count, message="Optimization terminated successfully.")
             returned += [tensor(value)] * return_fitted_val + [result] * return_result_obj
         return tuple(returned) if len(returned) > 1 else returned[0]
 
@@ -81,23 +94,58 @@ def optimizer() -> Optimizer:
     ``fixed_poi_fit``, ``hypotest`` and ``upper_limit`` use it. Uncertainties and
     correlations come from the Hessian, after MIGRAD has confirmed the minimum. A fit that
     fails raises ``pyhf.exceptions.FailedMinimization``.
+
+    A fit takes these of pyhf's options, and raises ``pyhf.exceptions.Unsupported`` for others:
+
+    - ``maxiter``: the fit fails if it needs more evaluations, as counted in ``nfev``.
+    - ``tolerance``: the fit ends within this of the minimum of ``twice_nll``, or 1e-8 if less.
+    - ``do_grad`` and ``do_stitch``: either value gives the same fit, since the gradient is
+      analytic on every backend and fixed parameters take no part in a step.
+
+    Examples
+    --------
+    >>> import pyhf
+    >>> pdf = pyhf.simplemodels.uncorrelated_background([10.0], [50.0], [5.0])
+    >>> pyhf.set_backend("numpy", hepgof.optimizer())
+    >>> pyhf.infer.mle.fit([70.0, *pdf.config.auxdata], pdf).round(2)
+    array([2., 1.])
+    >>> pyhf.set_backend("numpy", "scipy")
     """
     return Optimizer()
 
 
+class _Calls:
+    """Stands in for a model's objective, to count and limit its evaluations."""
+
+    def __init__(self, objective: Any) -> None:
+        self.objective, self.count, self.limit = objective, 0, math.inf
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.objective, name)
+
+    def __call__(self, values: Floats, data: Floats) -> Any:
+        if self.count + len(values) > self.limit:
+            raise FitError(f"the fit needs more than maxiter={self.limit} evaluations")
+        self.count += len(values)
+        return self.objective(values, data)
+
+
 @lru_cache(maxsize=8)
-def _released(pdf: Any, bounds: tuple[tuple[float, float], ...]) -> Model:
+def _released(pdf: Any, bounds: tuple[tuple[float, float], ...]) -> tuple[Model, _Calls]:
     """Return the model with every parameter free within `bounds`: each fit holds its own."""
     model = from_pyhf(pdf, np.zeros(pdf.config.nmaindata))
     specs = (
         replace(spec, low=low, high=high, start=min(max(spec.start, low), high), fixed=False)
         for spec, (low, high) in zip(model.specs, bounds, strict=True)
     )
-    return model.variant(specs=tuple(specs))
+    calls = _Calls(model.objective)
+    return model.variant(specs=tuple(specs), objective=calls), calls
 
 
-def _minimum(model: Model, counts: Floats, start: Floats, held: Any) -> Floats:
-    found = minimise(model, model.datasets(counts[None]), start[None], held, PRECISION)
+def _minimum(
+    model: Model, counts: Floats, start: Floats, held: Any, precision: Precision
+) -> Floats:
+    found = minimise(model, model.datasets(counts[None]), start[None], held, precision)
     if not found.converged[0]:
         raise FitError(f"the fit stopped at a deviance of {found.deviance[0]:.6g}")
     return np.asarray(found.values[0])
