@@ -1,5 +1,6 @@
 """Axes and histograms, read through the Unified Histogram Interface (UHI)."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -46,6 +47,11 @@ class Histogram:
     variances: Floats | None = None
     weighted: bool = False
 
+    def without_variances(self) -> "Histogram":
+        """Return it as from a file that holds no variances: only whole numbers are counts."""
+        counts = np.array_equal(self.values, self.values.round())
+        return replace(self, variances=self.values if counts else None, weighted=False)
+
     def require_axes(self, axes: tuple[Axis, ...], what: str) -> None:
         """Refuse a binning other than that of the data."""
         if len(axes) != len(self.axes) or not all(map(Axis.matches, axes, self.axes)):
@@ -75,14 +81,22 @@ def read_axis(source: Any, what: str) -> Axis:
     rising = np.append(True, np.diff(edges) > 0)
     require(rising, edges, what, "is not above the edge before it", "edge")
     name = str(getattr(source, "name", "") or "")
-    return Axis(edges, name, str(getattr(source, "label", "") or name))
+    return Axis(edges, name, _label(source) or name)
+
+
+def read_contents(values: Any, what: str) -> Floats:
+    """Return bin contents as floats. An error quotes none of them: they may be blind."""
+    try:
+        return as_floats(values, what)
+    except InputError:
+        raise InputError(f"{what} must be an array of numbers") from None
 
 
 def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
     """Read a UHI histogram or a ``(counts, edges)`` pair.
 
     A histogram with a category axis gives one entry per category. Any other gives
-    one entry, under the key None.
+    one entry, under the key None. A label that repeats is numbered: "ee", "ee (2)".
     """
     if isinstance(source, Histogram):
         return {None: source}
@@ -90,15 +104,17 @@ def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
         return {None: _read_pair(source, what)}
     if source.kind != "COUNT":
         raise InputError(f"{what} is a profile; it must be a histogram of counts")
-    values = as_floats(source.values(), what)
+    values = read_contents(source.values(), what)
     variances = source.variances()
     if variances is not None:
-        variances = as_floats(variances, f"the variances of {what}")
+        variances = read_contents(variances, f"the variances of {what}")
     labelled = [i for i, axis in enumerate(source.axes) if _is_category(axis)]
     if len(labelled) > 1:
         raise _slice_first(source, labelled[0], what)
     axes = [read_axis(a, what) for i, a in enumerate(source.axes) if i not in labelled]
     whole = Histogram(values, tuple(axes), variances, _stores_variances(source))
+    if not getattr(source, "weighted", True):
+        whole = whole.without_variances()  # A ROOT histogram without Sumw2.
     if not labelled:
         return {None: whole}
 
@@ -106,13 +122,13 @@ def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
         return np.atleast_1d(array.take(index, labelled[0]))
 
     return {
-        str(label): replace(
+        label: replace(
             whole,
             values=part(values, index),
-            variances=None if variances is None else part(variances, index),
+            variances=None if whole.variances is None else part(whole.variances, index),
             axes=whole.axes or (Axis(np.arange(2.0)),),
         )
-        for index, label in enumerate(source.axes[labelled[0]])
+        for index, label in enumerate(_categories(source.axes[labelled[0]]))
     }
 
 
@@ -135,10 +151,32 @@ def _read_pair(source: Any, what: str) -> Histogram:
         raise InputError(
             f"{what} must be a histogram or a (counts, edges) pair, not {type(source).__name__}"
         )
-    values, axis = as_floats(source[0], what), read_axis(source[1], what)
+    values, axis = read_contents(source[0], what), read_axis(source[1], what)
     if values.shape != (len(axis),):
         raise InputError(f"{what} has {values.size} counts for {len(axis) + 1} edges")
     return Histogram(values, (axis,), values)
+
+
+def _label(axis: Any) -> str:
+    """Return an axis's label or ROOT title, unless it is what hist puts in for none."""
+    label = axis.member("fTitle") if hasattr(axis, "member") else getattr(axis, "label", "")
+    return "" if not label or re.fullmatch(r"Axis \d+", str(label)) else str(label)
+
+
+def _categories(axis: Any) -> list[str]:
+    """Return a name of its own for each bin."""
+    labels = axis
+    if hasattr(axis, "member"):
+        # ROOT lists labels in the order in which they were set, each with its bin's number.
+        labels = sorted(axis.member("fLabels"), key=lambda label: label.member("@fUniqueID"))
+    names: dict[str, None] = {}
+    for label in map(str, labels):
+        name, repeat = label, 1
+        while name in names:
+            repeat += 1
+            name = f"{label} ({repeat})"
+        names[name] = None
+    return list(names)
 
 
 def _is_category(axis: Any) -> bool:
@@ -150,6 +188,8 @@ def _is_category(axis: Any) -> bool:
 def _stores_variances(source: Any) -> bool:
     if hasattr(source, "storage_type"):
         return bool(source.storage_type.__name__ == "Weight")
+    if hasattr(source, "weighted"):  # uproot's word for Sumw2
+        return bool(source.weighted)
     variances = source.variances()
     return variances is not None and not np.array_equal(variances, source.values(), True)
 

@@ -1,8 +1,10 @@
 """Reading JSON, and writing files whole or not at all."""
 
+import gzip
 import json
 import os
 import uuid
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +12,19 @@ from hepgof.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
+GZIP = b"\x1f\x8b"
+"""The bytes that open a gzip stream."""
+
 
 def read_json(path: PathLike) -> Any:
-    """Return the contents of a JSON file."""
+    """Return the contents of a JSON file, which may be gzipped."""
+    return parse_json(read_file(path), os.fspath(path))
+
+
+def read_file(path: PathLike) -> bytes:
+    """Return the bytes of a file."""
     try:
-        return parse_json(Path(path).read_bytes(), os.fspath(path))
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
 
@@ -22,7 +32,10 @@ def read_json(path: PathLike) -> Any:
 def parse_json(content: bytes, name: str) -> Any:
     """Return what `content` says. A key that stands twice is refused: one would be lost."""
     try:
+        content = gzip.decompress(content) if content.startswith(GZIP) else content
         return json.loads(content, object_pairs_hook=_unique)
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{name} is not a whole gzip file") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid JSON: {error}") from None
 

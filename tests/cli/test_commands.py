@@ -58,6 +58,8 @@ def files(tmp_path, monkeypatch):
     with uproot.recreate("f.root") as file:
         file["dir/data"], file["mc"] = data, histogram(falling(seed=None))
         file["peak"], file["note"] = histogram((peak_counts(edges), edges)), "text"
+        file["whole/mc"] = histogram((falling(seed=None)[0].round(), edges))
+        file["whole/peak"] = histogram((peak_counts(edges).round(), edges))
 
 
 def run(command, **options):
@@ -150,7 +152,10 @@ def test_studies_and_their_merging():
         .fit
         == "rebuilt"
     )
-    assert saved(f"spurious f.root:mc {MEMBERS} --masses 120 130 5").chosen.name == "Exponential(1)"
+    assert (
+        saved(f"spurious f.root:whole/mc {MEMBERS} --masses 120 130 5").chosen.name
+        == "Exponential(1)"
+    )
 
 
 def test_limits_and_significances():
@@ -174,7 +179,7 @@ def test_limits_and_significances():
     ("arguments", "sections"),
     [
         ("other.json", ["Goodness of fit"]),
-        ("f.root:peak -f PowerLaw --toys 0", ["Envelope of peak"]),
+        ("f.root:whole/peak -f PowerLaw --toys 0", ["Envelope of whole/peak"]),
         (
             f"h.json -f Exponential {SIGNAL} --blind 120 130",
             ["Envelope of h", "Goodness of fit", "Bias", "Significance", "Limit"],

@@ -1,5 +1,6 @@
-"""Workspaces and histograms from files."""
+"""The workspaces and histograms that a command's arguments name."""
 
+import copy
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,10 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from hepgof.axes import Histogram, is_histogram, read_categories
+from hepgof.axes import Histogram, read_categories
 from hepgof.builders.pyhf.schema import validate
+from hepgof.cli.histogram_files import describes_histogram, from_json, from_root, pick
 from hepgof.errors import InputError, unknown
-from hepgof.files import parse_json, read_json
+from hepgof.files import parse_json, read_file, read_json
+
+FORMATS = (
+    "hepgof reads a pyhf workspace in JSON, a histogram in UHI JSON or as "
+    '{"counts": [...], "edges": [...]}, any of these gzipped, and a ROOT histogram as '
+    "FILE.root:NAME"
+)
 
 
 def split(argument: str) -> tuple[str, str | None]:
@@ -24,20 +32,24 @@ def read_source(argument: str) -> dict[str, Any] | dict[str | None, Histogram]:
     """Return a workspace's dictionary, or the categories of a histogram."""
     path, name = split(argument)
     if path.lower().endswith(".root"):
-        return read_categories(_from_root(path, name), argument)
-    content = (
-        parse_json(sys.stdin.buffer.read(), "standard input") if path == "-" else read_json(path)
+        return read_categories(from_root(path, name), argument)
+    stored, where = (
+        (sys.stdin.buffer.read(), "standard input") if path == "-" else (read_file(path), path)
     )
-    if not isinstance(content, dict):
-        raise InputError(f"{path} holds neither a workspace nor a histogram")
-    if name is None and content.keys() & {"channels", "observations", "measurements"}:
-        return content
-    if name is not None or not _describes_histogram(content):
-        found = [key for key, each in content.items() if _describes_histogram(each)]
-        if not found:
-            raise InputError(f"{path} holds neither a workspace nor histograms by name")
-        content = content[_pick(path, name, found)]
-    return read_categories(_from_json(content, argument), argument)
+    try:
+        content = parse_json(stored, where)
+    except InputError as error:
+        raise InputError(f"{error}; {FORMATS}") from None
+    content = content if isinstance(content, dict) else {}
+    is_histogram = describes_histogram(content)
+    named = [key for key, each in content.items() if describes_histogram(each)]
+    if named and (name is not None or not is_histogram):
+        return from_json(content[pick(where, name, named)], argument)
+    if not (is_histogram or content.keys() & {"channels", "observations", "measurements"}):
+        raise InputError(f"{where} holds neither a workspace nor a histogram; {FORMATS}")
+    if name is not None:
+        raise InputError(f"{where} holds no histograms by name: leave out ':{name}'")
+    return from_json(content, argument) if is_histogram else content
 
 
 def is_workspace(source: Mapping[Any, Any]) -> bool:
@@ -45,91 +57,73 @@ def is_workspace(source: Mapping[Any, Any]) -> bool:
     return not any(isinstance(each, Histogram) for each in source.values())
 
 
-def _pick(path: str, name: str | None, found: Sequence[str]) -> str:
-    if name is None and len(found) == 1:
-        return found[0]
-    if name is None or name not in found:
-        wanted = f"no histogram {name!r}" if name else "to be read as FILE:NAME"
-        listed = ", ".join(found[:40]) + f" and {len(found) - 40} more" * (len(found) > 40)
-        raise InputError(f"{path} has {wanted}; its histograms are: {listed or 'none'}")
-    return name
-
-
-def _describes_histogram(content: Any) -> bool:
-    return isinstance(content, dict) and any(
-        keys <= content.keys() for keys in ({"axes", "storage"}, {"counts", "edges"})
-    )
-
-
-def _from_json(content: dict[str, Any], argument: str) -> Any:
-    if "axes" not in content:
-        return content["counts"], content["edges"]
-    import hist
-
-    try:
-        storage = {
-            k: np.array(v) if isinstance(v, list) else v for k, v in content["storage"].items()
-        }
-        axes = [
-            a | {"bins": int(a["bins"])} if a.get("bins", 0.5) % 1 == 0 else a
-            for a in content["axes"]
-        ]
-        return hist.Hist({**content, "axes": axes, "storage": storage})
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{argument} is not a valid UHI histogram: {error!r:.160}") from None
-
-
-def _from_root(path: str, name: str | None) -> Any:
-    import uproot
-
-    try:
-        # An open file keeps uproot from reading the path as an address.
-        with Path(path).open("rb") as stream, uproot.open(stream) as file:
-            kinds = file.classnames(cycle=False)
-            if name is None or name not in file:
-                name = _pick(
-                    path, name, [key for key, kind in kinds.items() if kind.startswith("TH")]
-                )
-            if not is_histogram(found := file[name]):
-                listed = ", ".join(f"{key} ({kind})" for key, kind in list(kinds.items())[:40])
-                raise InputError(f"{name!r} in {path} is not a histogram; the file holds: {listed}")
-            return found
-    except InputError:
-        raise
-    except (OSError, ValueError, uproot.deserialization.DeserializationError) as error:
-        detail = getattr(error, "strerror", None) or "it is not a whole ROOT file"
-        raise InputError(f"cannot read {path}: {detail}") from None
-
-
 def patched(workspace: dict[str, Any], patches: Sequence[str]) -> dict[str, Any]:
     """Apply JSON patches in turn, each a file or ``PATCHSET:NAME``."""
     import jsonpatch
 
+    errors = jsonpatch.JsonPatchException, jsonpatch.JsonPointerException
     for argument in patches:
-        path, name = split(argument)
-        patch = read_json(path)
-        if isinstance(patch, dict):
-            patch = _from_patch_set(patch, path, name, workspace)
-        try:
-            workspace = jsonpatch.JsonPatch(patch).apply(workspace)
-        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
-            raise InputError(f"the patch {argument} does not apply: {str(error)[:200]}") from None
+        steps = _read_patch(argument, workspace)
+        workspace = copy.deepcopy(workspace)
+        for number, step in enumerate(steps, 1):
+            try:
+                workspace = jsonpatch.apply_patch(workspace, _placed(step, workspace), True)
+            except (*errors, TypeError, KeyError, AttributeError):
+                # jsonpatch's own message quotes the workspace, and so its observations.
+                action = f" ({step.get('op')} {step.get('path')})" if isinstance(step, dict) else ""
+                raise InputError(
+                    f"the patch {argument} does not apply: its step {number}{action} fails"
+                ) from None
     return workspace
 
 
-def _from_patch_set(content: dict[str, Any], path: str, name: str | None, workspace: Any) -> Any:
-    import pyhf
+def _placed(step: dict[str, Any], workspace: dict[str, Any]) -> list[dict[str, Any]]:
+    """Send a step on ``/parameters``, where pyhf's models keep them, to each measurement."""
+    keys = [key for key in ("path", "from") if step.get(key, "").split("/")[1:2] == ["parameters"]]
+    return [
+        copy.deepcopy(step) | {key: f"/measurements/{i}/config{step[key]}" for key in keys}
+        for i in range(len(workspace["measurements"]) if keys else 1)
+    ]
 
-    validate(content, "patchset")
-    patches = {each["metadata"]["name"]: each["patch"] for each in content["patches"]}
-    if name not in patches:
-        raise unknown(f"patch in {path} (write {path}:NAME),", name, patches)
-    for algorithm, digest in content["metadata"]["digests"].items():
-        if pyhf.utils.digest(workspace, algorithm) != digest:
-            raise InputError(
-                f"{path} was made for another workspace: the {algorithm} digests differ"
-            )
-    return patches[name]
+
+def _read_patch(argument: str, workspace: dict[str, Any]) -> list[Any]:
+    path, name = split(argument)
+    content = read_json(path)
+    if isinstance(content, dict):
+        return _from_patch_set(content, path, name, workspace)
+    if not isinstance(content, list):
+        raise InputError(f"{path} holds neither a JSON patch nor a pyhf patch set")
+    if name is not None:
+        raise InputError(f"{path} is a single patch and not a patch set: leave out ':{name}'")
+    return content
+
+
+def _from_patch_set(
+    content: dict[str, Any], path: str, name: str | None, workspace: dict[str, Any]
+) -> list[Any]:
+    import jsonpatch
+    import pyhf
+    from pyhf import exceptions
+
+    try:
+        patches = pyhf.PatchSet(content)
+        patches.verify(workspace)
+    except exceptions.PatchSetVerificationError:
+        raise InputError(f"{path} was made for another workspace: the digests differ") from None
+    except exceptions.InvalidPatchSet as error:
+        raise InputError(f"{path} is not a valid pyhf patchset: {error}") from None
+    except (
+        exceptions.InvalidSpecification,
+        exceptions.SchemaNotFound,
+        jsonpatch.JsonPatchException,
+        jsonpatch.JsonPointerException,
+    ):
+        # pyhf's own message may quote observations.
+        validate(content, "patchset")
+        raise InputError(f"{path} is not a valid pyhf patchset: a patch is malformed") from None
+    if name not in (names := [patch.name for patch in patches]):
+        raise unknown(f"patch in {path} (write {path}:NAME),", name, names)
+    return list(patches[name].patch)
 
 
 def cropped(histogram: Histogram, span: tuple[float, float] | None, rebin: int) -> Histogram:

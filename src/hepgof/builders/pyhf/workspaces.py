@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hepgof.arrays import Floats, as_floats
-from hepgof.axes import Axis, Histogram, read_axis
+from hepgof.arrays import Floats
+from hepgof.axes import Axis, Histogram, read_axis, read_contents
 from hepgof.builders.backgrounds import background_for, grid_of
 from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.pyhf.modifiers import KINDS, read_parameters, read_samples
@@ -76,7 +76,7 @@ def from_pyhf(
     if data is None:
         counts = _observations(source, sizes)
     else:
-        counts, specs = _split(as_floats(data, "the data"), sizes, specs)
+        counts, specs = _split(read_contents(data, "the data"), sizes, specs)
     for name in [*(axes or ()), *(backgrounds or ())]:
         if name not in sizes:
             raise unknown("channel", name, sizes)
@@ -209,7 +209,7 @@ def _observations(spec: Mapping[str, Any], sizes: Mapping[str, int]) -> dict[str
             raise InputError(
                 f"channel {name!r} has {size} bins and {len(found[name])} observed counts"
             )
-    return {name: as_floats(found[name], f"the data of channel {name!r}") for name in sizes}
+    return {name: read_contents(found[name], f"the data of channel {name!r}") for name in sizes}
 
 
 def _split(
