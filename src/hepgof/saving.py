@@ -31,7 +31,7 @@ RESULTS = {
     "Limit": "search.limit",
     "ManyFits": "fit",
     "ManyRejections": "gof.outliers",
-    "MassScan": "search.mass_scan",
+    "MassScan": "search.mass_scan_result",
     "Rejection": "gof.outliers",
     "ScanResult": "intervals.result",
     "Selection": "selection.orders",

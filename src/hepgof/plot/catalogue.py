@@ -18,7 +18,7 @@ from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import Limit
-from hepgof.methods.search.mass_scan import MassScan
+from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection

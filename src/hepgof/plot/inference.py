@@ -9,7 +9,7 @@ from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import Limit
-from hepgof.methods.search.mass_scan import MassScan
+from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.wording import limit_text, z_text
 from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, axes, colour, legend, text
 

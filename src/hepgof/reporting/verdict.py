@@ -11,7 +11,7 @@ from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import TOO_GOOD, GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import HypothesisTest, Limit
-from hepgof.methods.search.mass_scan import MassScan
+from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
 from hepgof.methods.search.wording import cls_text, limit_text, z_text
 from hepgof.methods.selection.compare import Comparison
