@@ -10,7 +10,7 @@ import click
 import hepgof
 from hepgof.cli import options
 from hepgof.cli.output import files_in, require_writable, show, toy_options
-from hepgof.errors import FitError
+from hepgof.errors import FitError, InputError
 
 
 @click.command()
@@ -55,7 +55,7 @@ def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str
     def attempt(section: str, method: Callable[..., Any], **settings: Any) -> None:
         try:
             results[section] = method(model, fixed=job.fixed, **settings)
-        except FitError as error:
+        except (FitError, InputError) as error:
             concerns.append(f"{section} could not be found: {error}.")
 
     if model.poi is None or model.poi in job.fixed:
