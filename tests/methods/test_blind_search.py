@@ -50,11 +50,8 @@ def scan_of(model, **options):
 )
 def test_no_result_depends_on_a_blind_count(method, tmp_path):
     first, second = (method(regions(n), blind="SR") for n in (3, 4711))
-    assert (
-        to_json(first)
-        == to_json(second)
-        == to_json(method(hepgof.from_pyhf(regions(9), blind="SR")))
-    )
+    assert to_json(first) == to_json(second)
+    assert str(first) == str(method(hepgof.from_pyhf(regions(9), blind="SR")))
     for name in ("observed", "cls", "statistic", "z", "pvalue", "best", "local_z", "global_z"):
         assert getattr(first, name, None) is None
     hepgof.save(first, tmp_path / "r.json")

@@ -144,7 +144,8 @@ def _predicted(model: Model, strength: str) -> tuple[Model, tuple[str, ...]]:
     background = model.fix({strength: 0.0})
     point = fit_visible(background)
     reason = "nothing is observed, and the blind bins are predicted from the visible ones"
-    notes = reason, *describe(background, point[0]), *unmeasured(background, point)
+    fitted = describe(background, point[0]) if background.support.used.any() else model.notes
+    notes = reason, *fitted, *unmeasured(background, point)
     return unblinded(model, expectation(background, point)), notes
 
 
