@@ -140,6 +140,15 @@ class ProfileCurve:
         if blocked is not None:
             raise self._failure(blocked)
 
+    def span(self, rise: float) -> tuple[float, float]:
+        """Return roughly the outermost ends of the `segments`, even if some fit fails."""
+        try:
+            (stretches,) = self.segments([rise])
+        except FitError:
+            inside = self.positions[self.rises <= rise]
+            return float(inside[0]), float(inside[-1])
+        return stretches[0].low, stretches[-1].high
+
     def segments(self, rises: list[float]) -> list[list[Segment]]:
         """Return the stretches that lie within each of `rises` of the minimum.
 

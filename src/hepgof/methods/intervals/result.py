@@ -7,11 +7,13 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats
-from hepgof.errors import InputError
+from hepgof.errors import FitError, InputError
 from hepgof.methods.fit import FitResult
+from hepgof.methods.intervals.calibration import Calibration
 from hepgof.methods.intervals.curve import ProfileCurve, Segment
-from hepgof.methods.result import TRANSIENT, Provenance, Result
-from hepgof.tables import Table, interval, number
+from hepgof.methods.intervals.members import MemberFit
+from hepgof.methods.result import TRANSIENT, Provenance, Result, since
+from hepgof.tables import Table, failure_table, interval, rounded
 from hepgof.toys.pvalues import ONE_SIGMA, require_level
 
 
@@ -35,25 +37,6 @@ class Breakdown:
     systematic: tuple[float, float]
 
 
-@dataclass(frozen=True, eq=False)
-class MemberFit:
-    """The best fit with one member, and the best ones in the other envelopes.
-
-    Attributes
-    ----------
-    best
-        The value of the scanned parameter.
-    expected
-        The prediction in each channel of its envelope.
-    """
-
-    envelope: str
-    member: str
-    best: float
-    deviance: float
-    expected: dict[str, Floats] = field(repr=False)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class ScanResult(Result):
     """The profile likelihood of one parameter.
@@ -64,7 +47,8 @@ class ScanResult(Result):
         The best value, and the best member of each envelope (None without one).
     points, envelope
         The values that were scanned, and the rise of the penalised deviance over its
-        minimum at each. It is infinite where some rate would have to be negative.
+        minimum at each. It is infinite where some rate would have to be negative, and NaN
+        where the fit failed.
     minimum
         The penalised deviance at the best fit.
     curves
@@ -75,9 +59,15 @@ class ScanResult(Result):
     toy_pvalues
         At each point, the share of toys with a larger rise; None without toys.
     breakdown
-        The parts of the uncertainty; None if it was not asked for or is infinite.
+        The parts of the uncertainty; None if it was not asked for, is infinite, or would
+        rest on Wilks' theorem where the events are too few for it.
     members
         The best fit with each member, under the keys of `curves`.
+    calibration
+        The values at which toys were thrown to find the intervals; None if those are the
+        `points`, or without toys.
+    failures
+        The points and other parts that could not be fitted, each with the reason.
     """
 
     parameter: str
@@ -95,6 +85,8 @@ class ScanResult(Result):
     members: dict[str, MemberFit]
     fit: FitResult
     provenance: Provenance
+    calibration: Calibration | None = field(default=None, metadata=since(2))
+    failures: dict[str, str] = field(default_factory=dict, metadata=since(2))
     curve: ProfileCurve | None = field(default=None, metadata=TRANSIENT)
 
     derived = ("spread",)
@@ -105,16 +97,17 @@ class ScanResult(Result):
         Their ends are the roots of the envelope at the chi-square quantile of `cl`, or
         bounds. A loaded result holds the roots for 0.6827, 0.95 and 0.9545, and
         interpolates between its points for other levels. With toys, the ends are where
-        `toy_pvalues` crosses ``1 - cl``.
+        the toys' p-value crosses ``1 - cl``.
         """
         rise = rise_for(cl)
         if self.toy_pvalues is not None:
             if 1 - cl <= 1 / (self.provenance.settings["toys"] + 1):
                 raise InputError(f"a level of {cl:g} needs more than {1 / (1 - cl):.0f} toys")
-            excess = np.sqrt(special.chdtri(1, np.maximum(self.toy_pvalues, 1e-15))) - math.sqrt(
-                rise
-            )
-            return interpolated_segments(self.points, excess, self.bounds)
+            points, pvalues = self.points, self.toy_pvalues
+            if self.calibration:
+                points, pvalues = self.calibration.points, self.calibration.pvalues
+            excess = np.sqrt(special.chdtri(1, np.maximum(pvalues, 1e-15))) - math.sqrt(rise)
+            return interpolated_segments(points, excess, self.bounds)
         for level, stretches in self.solved:
             if math.isclose(level, cl, abs_tol=1e-9):
                 return stretches
@@ -131,56 +124,76 @@ class ScanResult(Result):
 
     @property
     def spread(self) -> float | None:
-        """The conventional systematic: the largest shift of `best` among the members."""
-        return max((abs(each.best - self.best) for each in self.members.values()), default=None)
+        """The conventional systematic: the largest shift of `best` among the members that fit."""
+        values = (each.best for each in self.members.values() if not each.reason)
+        return max((abs(value - self.best) for value in values if value is not None), default=None)
+
+    @property
+    def _error(self) -> float | None:
+        """The error by which values are rounded."""
+        try:
+            low, high = self.interval()
+        except (InputError, FitError):
+            return self.fit.errors.get(self.parameter)
+        return (high - low) / 2
 
     def tables(self) -> list[Table]:
         """Return the intervals, the parts of the uncertainty, and the members."""
-        rows = []
-        for cl in (ONE_SIGMA, 0.95):
-            try:
-                stretches = self.segments(cl)
-            except InputError as error:
-                rows.append((f"{100 * cl:.4g}%", "-", str(error)))
-                continue
-            bounded = any(end in self.bounds for stretch in stretches for end in stretch)
-            rows.append(
-                (
-                    f"{100 * cl:.4g}%",
-                    " and ".join(interval(s, 4) for s in stretches),
-                    "ends at a bound" * bounded,
-                )
-            )
-        heading = [f"best value {self.best:.4g}", *self.fit.notes[self.parameter == self.fit.poi :]]
-        if self.toy_pvalues is not None:
-            heading.append(
-                f"Feldman-Cousins intervals, {self.provenance.settings['toys']} toys a point"
-            )
-        tables = [
-            Table(
-                f"Scan of {self.parameter}",
-                ("level", "interval", ""),
-                rows,
-                heading,
-                text_columns=(0, 1, 2),
-            )
-        ]
+        tables, error = [self._intervals()], self._error
         if self.breakdown:
             parts = [
-                (name, "-" * (down > 0) + number(down, 3), "+" * (up > 0) + number(up, 3))
-                for name, (down, up) in vars(self.breakdown).items()
+                (
+                    name,
+                    *(
+                        sign + rounded(x, error, 1) if x else "0"
+                        for sign, x in zip("-+", sides, strict=True)
+                    ),
+                )
+                for name, sides in vars(self.breakdown).items()
             ]
             tables.append(Table("Uncertainty", ("part", "down", "up"), parts))
         if self.members:
             fits = [
-                (name, number(each.best), f"{each.deviance:.2f}")
+                (
+                    name,
+                    rounded(each.best, error),
+                    "-" if each.deviance is None else f"{each.deviance:.2f}",
+                    each.reason or "",
+                )
                 for name, each in self.members.items()
             ]
-            note = f"Conventional systematic (the largest shift): {number(self.spread, 3)}"
-            tables.append(
-                Table("Members", ("member", self.parameter, "deviance"), fits, notes=[note])
+            note = "Conventional systematic (the largest shift among those that fit): " + rounded(
+                self.spread, error
             )
-        return tables
+            columns = ("member", self.parameter, "deviance", "")
+            tables.append(Table("Members", columns, fits, notes=[note], text_columns=(0, 3)))
+        return tables + [failure_table(self.failures)] * bool(self.failures)
+
+    def _intervals(self) -> Table:
+        rows = []
+        for cl in (ONE_SIGMA, 0.95):
+            try:
+                stretches = self.segments(cl)
+            except (InputError, FitError) as error:
+                rows.append((f"{100 * cl:.4g}%", "-", str(error)))
+                continue
+            bounded = any(end in self.bounds for stretch in stretches for end in stretch)
+            ends = " and ".join(map(interval, stretches))
+            rows.append((f"{100 * cl:.4g}%", ends, "ends at a bound" * bounded))
+        heading = [
+            f"best value {rounded(self.best, self._error)}"
+            + ", at its bound" * (self.parameter in self.fit.at_bound),
+            *self.fit.notes[self.parameter == self.fit.poi :],
+        ]
+        if self.toy_pvalues is not None:
+            toys = self.provenance.settings["toys"]
+            most = max(self.calibration.toys) if self.calibration else toys
+            heading.append(
+                f"Feldman-Cousins intervals, {toys} toys a point"
+                + f" and {most} at their ends" * (most > toys)
+            )
+        columns = ("level", "interval", "")
+        return Table(f"Scan of {self.parameter}", columns, rows, heading, text_columns=(0, 1, 2))
 
 
 def rise_for(cl: float) -> float:
@@ -194,6 +207,8 @@ def interpolated_segments(
 ) -> list[Segment]:
     """Return the stretches in which `excess` is not positive, linear between `points`."""
     order = np.argsort(points)
+    if not (order := order[~np.isnan(excess[order])]).size:
+        raise FitError("no point of the scan could be fitted")
     points, excess = points[order], np.minimum(excess[order], 1e30)
     inside = excess <= 0
     if not inside.any() or any(

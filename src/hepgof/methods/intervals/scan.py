@@ -1,6 +1,7 @@
 """Which values of a parameter do the data allow?"""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, Unpack
 
@@ -11,17 +12,18 @@ from hepgof.arrays import Floats, as_floats, require, require_finite, whole_numb
 from hepgof.builders.combine import as_model
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import rough_error
-from hepgof.fitting.minimise import minimise
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile
 from hepgof.methods.fit import summarise
-from hepgof.methods.intervals.curve import ProfileCurve, Segment
-from hepgof.methods.intervals.result import Breakdown, MemberFit, ScanResult, rise_for
+from hepgof.methods.intervals.calibration import GRID_TOYS, Calibrator, end_toys, has_few_events
+from hepgof.methods.intervals.curve import ProfileCurve, Segment, unsettled
+from hepgof.methods.intervals.members import fit_each_member, member_labels
+from hepgof.methods.intervals.result import Breakdown, ScanResult, rise_for
 from hepgof.methods.measured import released
 from hepgof.methods.result import provenance
-from hepgof.methods.search.hypotheses import RatioToys
+from hepgof.models.channel import Blind
 from hepgof.models.model import Model
-from hepgof.toys.pvalues import ONE_SIGMA, tail
+from hepgof.toys.pvalues import ONE_SIGMA
 from hepgof.toys.runner import Running, check_toys
 
 LEVELS = (ONE_SIGMA, 0.95, 0.9545)
@@ -29,7 +31,7 @@ RANGE = 9.0
 """The automatic range reaches this rise on both sides."""
 
 MAX_POINTS = 100_000
-TOY_POINTS = 30
+POINTS, TOY_POINTS = 100, 30
 
 
 def scan(
@@ -38,8 +40,9 @@ def scan(
     *,
     parameter: str | None = None,
     fixed: Mapping[str, float | None] | None = None,
+    blind: Blind = None,
     breakdown: bool = True,
-    toys: int = 0,
+    toys: int | None = None,
     seed: int = 0,
     **running: Unpack[Running],
 ) -> ScanResult:
@@ -47,11 +50,12 @@ def scan(
 
     The envelope is the lowest of the members' deviances plus their penalties (Dauncey,
     Kenzie, Wardle and Davies, arXiv:1408.6865). Intervals are its roots, wherever the
-    `points` lie.
+    `points` lie. With few events they come from toys instead. A point or a member that
+    cannot be fitted is listed with its reason.
 
     Parameters
     ----------
-    model, fixed
+    model, fixed, blind
         As for `fit`.
     points
         The values to scan, or how many (100 by default) to spread over a range that
@@ -63,72 +67,111 @@ def scan(
     toys
         With toys, the intervals are Feldman and Cousins's: at each point (30 by default)
         this many are drawn with the nuisances profiled there, and the point is kept if its
-        rise is not unusual among them.
+        rise is not unusual among them. Unless you list the `points`, more are added to
+        enclose the intervals and to locate their ends. By default toys are used below 15
+        effective events, as for `upper_limit`: 1000 a point, and 4000 or more at the ends.
+        0 forces the roots of the envelope.
     seed, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> result = hepgof.scan(hepgof.examples.workspace())
+    >>> low, high = result.interval(0.95)
+    >>> low <= result.best < high
+    True
     """
     check_toys(toys, seed, running)
-    points = TOY_POINTS if toys and points is None else points
-    model = as_model(model, None, fixed)
-    model, column = released(model, parameter, fixed)
+    model, column = released(as_model(model, None, fixed, blind=blind), parameter, fixed)
     name = model.specs[column].name
-    record = fit_observed(model)
+    record = fit_observed(model, every_member=False)
     for _ in range(10):
         curve = ProfileCurve(model, column, record.best, rough_error(model, record, column))
         curve.find_valleys(record.best, RANGE)
-        positions = _positions(points, curve, name)
-        found = curve.evaluate(positions)
-        solved = curve.segments([rise_for(cl) for cl in LEVELS])
+        sparse = toys != 0 and has_few_events(curve, record)
+        default = TOY_POINTS if toys or sparse else POINTS
+        positions = _positions(default if points is None else points, curve, name)
+        found = curve.attempt(positions)
+        solved, failures = _solve(curve)
         if curve.rises.min() > -1e-3:
             break
         # The scan has come upon a lower minimum than the fit did.
-        record = fit_observed(model, start=curve.values[curve.rises.argmin()])
+        record = fit_observed(model, start=curve.values[curve.rises.argmin()], every_member=False)
     else:
         raise FitError(f"the scan of {name} keeps finding lower minima")
 
-    labels, pvalues = _labels(model), None
-    if toys:
-        pvalues = np.zeros(positions.size)
-        for i in np.isfinite(found.total).nonzero()[0].tolist():
-            task = RatioToys(model, column, found.values[i : i + 1], positions[i : i + 1])
-            rises = task.run(toys, seed, (i,), running).ratios[:, 0]
-            pvalues[i] = tail(rises, found.total[i] - curve.floor).pvalue
+    failed, pvalues, calibration = unsettled(found), None, None
+    reasons = dict.fromkeys(positions[failed].tolist(), "the fit did not converge")
+    if toys or sparse:
+        most = toys or end_toys(model.block)
+        calibrator = Calibrator(curve, toys or GRID_TOYS, most, seed, running)
+        if points is None or (toys and isinstance(points, Integral)):
+            calibration = calibrator.solve(positions)
+        elif not toys:
+            calibration = calibrator.solve(_positions(TOY_POINTS, curve, name))
+        toys, pvalues = calibrator.least, calibrator.pvalues(positions)
+        reasons |= calibrator.failures
+    failures |= {f"{name} = {position:.6g}": reason for position, reason in reasons.items()}
+
+    parts, labels = None, member_labels(model)
+    if breakdown and not sparse and ONE_SIGMA in solved:
+        try:
+            parts = _breakdown(model, record, curve, solved[ONE_SIGMA])
+        except FitError as error:
+            failures["the parts of the uncertainty"] = str(error)
+    # Without the breakdown, only members that never win for want of any fit need a row.
+    lost = {n: (k, m) for n, (k, m) in labels.items() if np.isinf(record.best.members[k][0, m])}
+    floor = np.where(failed, np.nan, curve.floor)
     return ScanResult(
         parameter=name,
         best=curve.centre,
         choice=model.picks(record.point),
         points=positions,
-        envelope=found.total - curve.floor,
+        envelope=found.total - floor,
         minimum=curve.floor,
-        curves={label: found.members[k][:, m] - curve.floor for label, (k, m) in labels.items()},
+        curves={label: found.members[k][:, m] - floor for label, (k, m) in labels.items()},
         winners={
             c.name: [c.members[int(i)] for i in found.values[:, model.index[c.key]]]
             for c in model.choices
         },
-        solved=list(zip(LEVELS, solved, strict=True)),
+        solved=list(solved.items()),
         bounds=curve.bounds,
         toy_pvalues=pvalues,
-        breakdown=_breakdown(model, record, curve, solved[0]) if breakdown else None,
-        members=_member_fits(model, record, column, labels) if breakdown else {},
+        breakdown=parts,
+        members=fit_each_member(model, record, column, labels if breakdown else lost),
         fit=summarise(model, record),
         provenance=provenance(
-            "scan", model, seed=seed if toys else None, parameter=name, toys=toys
+            "scan", model, seed=seed if toys else None, parameter=name, toys=toys or 0
         ),
+        calibration=calibration,
+        failures=failures,
         curve=curve,
     )
 
 
-def _positions(points: ArrayLike | None, curve: ProfileCurve, name: str) -> Floats:
-    if points is None or isinstance(points, Integral):
-        count = whole_number(
-            100 if points is None else points, "the number of points", 2, MAX_POINTS
-        )
-        curve.reach(RANGE)
+def _solve(curve: ProfileCurve) -> tuple[dict[float, list[Segment]], dict[str, str]]:
+    """Return the roots for the usual levels, and why any of them has none."""
+    with suppress(FitError):
+        return dict(zip(LEVELS, curve.segments([*map(rise_for, LEVELS)]), strict=True)), {}
+    solved, failures = {}, {}
+    for cl in LEVELS:
+        try:
+            (solved[cl],) = curve.segments([rise_for(cl)])
+        except FitError as error:
+            failures[f"the {100 * cl:.4g}% interval"] = str(error)
+    return solved, failures
+
+
+def _positions(points: ArrayLike, curve: ProfileCurve, name: str) -> Floats:
+    if isinstance(points, Integral):
+        count = whole_number(points, "the number of points", 2, MAX_POINTS)
+        # The range then ends at the last point that could be fitted.
+        with suppress(FitError):
+            curve.reach(RANGE)
         x, high = curve.positions, ~(curve.rises < 4 * RANGE)
         if high[0] or high[-1]:
             # The first guess went far too wide, or past the edge of the physical region.
-            stretches = curve.segments([1.2 * RANGE])[0]
-            x = np.clip([stretches[0].low, stretches[-1].high], x[0], x[-1])
+            x = np.clip(curve.span(1.2 * RANGE), x[0], x[-1])
         return np.linspace(x[0], x[-1], count)
     positions = np.atleast_1d(as_floats(points, "points"))
     if positions.ndim != 1 or not 0 < positions.size <= MAX_POINTS:
@@ -143,15 +186,6 @@ def _positions(points: ArrayLike | None, curve: ProfileCurve, name: str) -> Floa
         "entry",
     )
     return positions
-
-
-def _labels(model: Model) -> dict[str, tuple[int, int]]:
-    """Name each member that may be picked, with its envelope's position and its own."""
-    return {
-        c.members[m] if len(model.choices) == 1 else f"{c.name}: {c.members[m]}": (k, m)
-        for k, c in enumerate(model.choices)
-        for m in c.allowed
-    }
 
 
 def _breakdown(
@@ -188,29 +222,3 @@ def _breakdown(
         beyond(with_choice, statistical),
         beyond(total, with_choice),
     )
-
-
-def _member_fits(
-    model: Model, record: ObservedFit, column: int, labels: Mapping[str, tuple[int, int]]
-) -> dict[str, MemberFit]:
-    fits, block = {}, max(model.block, 32)
-    for first in range(0, len(labels), block):
-        these = list(labels.items())[first : first + block]
-        starts = record.best.values.repeat(len(these), axis=0)
-        for row, (_, (k, m)) in enumerate(these):
-            starts[row, len(model.specs) + k] = m
-        found = minimise(model, model.observed.repeat(len(these), axis=0), starts)
-        expected = model.objective.expected(found.values)
-        for row, (label, (k, m)) in enumerate(these):
-            choice = model.choices[k]
-            if not found.converged[row]:
-                raise FitError(f"the fit with member {label!r} did not converge")
-            own = {name: expected[row, model.slices[name]].copy() for name in choice.channels}
-            fits[label] = MemberFit(
-                choice.name,
-                choice.members[m],
-                float(found.values[row, column]),
-                float(found.deviance[row]),
-                own,
-            )
-    return fits
