@@ -224,3 +224,18 @@ def test_files_of_format_1_merge_with_each_other(name):
     old = hepgof.load(Path(__file__).parents[1] / "data" / "format1" / f"{name}.json")
     other = replace(old, provenance=replace(old.provenance, seeds=(77,)))
     assert hepgof.merge([old, other]).provenance.seeds == (*old.provenance.seeds, 77)
+
+
+@pytest.mark.parametrize(
+    "rebuild", [lambda family: [family], lambda family: lambda toy: family()], ids=["list", "call"]
+)
+def test_only_studies_that_rebuild_alike_merge(rebuild):
+    def run(family, seed):
+        model = hepgof.spectrum(falling(20), background=Exponential(), signal=PEAK)
+        options = {"injected": [0], "toys": 2, "seed": seed, "workers": 1}
+        return hepgof.bias_study(model, rebuild=rebuild(family), **options)
+
+    first = run(Exponential, 0)
+    assert hepgof.merge([first, run(Exponential, 1)]).provenance.seeds == (0, 1)
+    with pytest.raises(hepgof.InputError, match="rebuild="):
+        hepgof.merge([first, run(PowerLaw, 1)])

@@ -27,6 +27,7 @@ from hepgof.methods.result import provenance
 from hepgof.methods.selection.envelope import build_envelope
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import read_penalty
+from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import Model
 from hepgof.shapes import Shape
 from hepgof.toys.runner import Running, check_toys, run_toys
@@ -138,6 +139,7 @@ def bias_study(
         raise FitError("; ".join(f"{place}: {reason}" for place, reason in failures.items()))
     settings = {"truths": list(cases), "injected": strengths.tolist(), "fits": labels, "pull": pull}
     settings |= {} if parameter == model.poi else {"parameter": parameter}
+    settings |= {"rebuild": fingerprint(procedures)} if procedures else {}
     record = provenance("bias_study", model, *cases.values(), seed=seed, **settings)
     return BiasStudy(tuple(rows), record, failures)
 
