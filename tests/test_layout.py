@@ -13,6 +13,7 @@ LAYERS = [
     {"models"},
     {"identity", "destinations"},
     {"shapes", "stats", "axes", "tables", "files", "examples"},
+    {"expressions"},
     {"parameters", "compiled", "arrays", "errors"},
 ]
 

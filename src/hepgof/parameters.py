@@ -41,6 +41,13 @@ class Parameter:
         Values at which the rates are not smooth in the parameter.
     hidden
         Whether it is a signal strength that is fixed at 0 only because its signal is blind.
+    unit
+        Its typical size, for where its value is near 0.
+    stride
+        If finite, the likelihood may have a minimum every few strides between the bounds,
+        as it does in the mass of a peak, and the fitter searches them all.
+    declared
+        What the user wrote, if it is a `Floating`. One name has one declaration.
     """
 
     name: str
@@ -52,6 +59,9 @@ class Parameter:
     constraint: Constraint | None = None
     kinks: tuple[float, ...] = ()
     hidden: bool = False
+    unit: float = 1.0
+    stride: float = math.inf
+    declared: str | None = None
 
 
 def unit_nuisance(name: str) -> Parameter:
@@ -59,11 +69,20 @@ def unit_nuisance(name: str) -> Parameter:
     return Parameter(name, 0.0, -5.0, 5.0, 1.0, constraint=Constraint("normal", 0.0))
 
 
+def free_yield(name: str, start: float, unit: float, low: float = 0.0) -> Parameter:
+    """Return a number of events, of which `unit` would be typical."""
+    return Parameter(name, float(start), low, unit=unit)
+
+
 def merge_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
     """Make one of all that share a name: within every bound, and fixed if any is."""
     merged: dict[str, Parameter] = {}
     for new in parameters:
         old = merged.setdefault(new.name, new)
+        if old.declared and new.declared and old.declared != new.declared:
+            raise InputError(
+                f"parameter {new.name!r} has two definitions: {old.declared} and {new.declared}"
+            )
         if old.constraint != new.constraint:
             raise InputError(
                 f"parameter {new.name!r} cannot be shared: it has the constraints "
@@ -75,6 +94,14 @@ def merge_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
             )
         low, high, lead = max(old.low, new.low), min(old.high, new.high), new if new.fixed else old
         start = lead.start if lead.fixed else min(max(lead.start, low), high)
-        kinks = tuple(sorted({*old.kinks, *new.kinks}))
-        merged[new.name] = replace(lead, start=start, low=low, high=high, kinks=kinks)
+        merged[new.name] = replace(
+            lead,
+            start=start,
+            low=low,
+            high=high,
+            scale=min(old.scale, new.scale),
+            kinks=tuple(sorted({*old.kinks, *new.kinks})),
+            stride=min(old.stride, new.stride),
+            declared=old.declared or new.declared,
+        )
     return list(merged.values())
