@@ -39,7 +39,9 @@ MERGEABLE = {
 OTHERS = {
     "fit": lambda: hepgof.fit(every_modifier()),
     "fit_many": lambda: hepgof.fit_many(envelope(), [falling(20)[0]] * 2),
-    "order": lambda: hepgof.select_order(falling(20), Dijet, blind=(120, 130), toys=20),
+    "order": lambda: hepgof.select_order(
+        falling(20), lambda k: Dijet(k, sqrt_s=13000), blind=(120, 130), toys=20
+    ),
     "envelope": lambda: hepgof.build_envelope(falling(20), [Bernstein, Exponential], toys=0),
     "scan": lambda: hepgof.scan(envelope(), 30),
     "spurious": lambda: hepgof.spurious_signal(

@@ -7,9 +7,11 @@ from .builders.events import unbinned as unbinned
 from .builders.histograms import from_histograms as from_histograms
 from .builders.measurements import measurements as measurements
 from .builders.pyhf.workspaces import from_pyhf as from_pyhf
+from .builders.samples import Sample as Sample
 from .builders.spectra import spectrum as spectrum
 from .errors import FitError as FitError
 from .errors import InputError as InputError
+from .expressions import Floating as Floating
 from .methods.asimov import asimov as asimov
 from .methods.bias.spurious import spurious_signal as spurious_signal
 from .methods.bias.study import bias_study as bias_study

@@ -92,16 +92,60 @@ def read_contents(values: Any, what: str) -> Floats:
         raise InputError(f"{what} must be an array of numbers") from None
 
 
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """A histogram for each combination of labels on some category axes, which may be none.
+
+    Attributes
+    ----------
+    names
+        The name of each category axis, or its position if it has none.
+    """
+
+    names: tuple[str | int, ...]
+    cells: dict[tuple[str, ...], Histogram]
+
+    def labels(self, axis: int) -> list[str]:
+        """Return the categories of one axis."""
+        return list(dict.fromkeys(labels[axis] for labels in self.cells))
+
+    def pick(self, axis: int, label: str) -> "Labelled":
+        """Return one category, without its axis."""
+        cells = {k[:axis] + k[axis + 1 :]: h for k, h in self.cells.items() if k[axis] == label}
+        return Labelled(self.names[:axis] + self.names[axis + 1 :], cells)
+
+    def categories(self, what: str) -> dict[str | None, Histogram]:
+        """Return the histograms along the only category axis, or the only one under None."""
+        if len(self.names) > 1:
+            raise self.surplus(what)
+        return {labels[0] if labels else None: each for labels, each in self.cells.items()}
+
+    def surplus(self, what: str) -> InputError:
+        """Return the error for a first category axis that is one too many."""
+        key = self.names[0]
+        return InputError(
+            f"{what} has a category axis {key!r} that cannot be used here: "
+            f"pick one category, as in h[{{{key!r}: {self.labels(0)[0]!r}}}], or add them up with "
+            f"h[{{{key!r}: sum}}]"
+        )
+
+
 def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
+    """Read a histogram with at most one category axis, as `Labelled.categories` gives it."""
+    return read_labelled(source, what).categories(what)
+
+
+def read_labelled(source: Any, what: str) -> Labelled:
     """Read a UHI histogram or a ``(counts, edges)`` pair.
 
-    A histogram with a category axis gives one entry per category. Any other gives
-    one entry, under the key None. A label that repeats is numbered: "ee", "ee (2)".
+    A label that repeats is numbered: "ee", "ee (2)".
     """
+    if isinstance(source, Labelled):
+        return source
     if isinstance(source, Histogram):
-        return {None: source}
+        return Labelled((), {(): source})
     if not is_histogram(source):
-        return {None: _read_pair(source, what)}
+        return Labelled((), {(): _read_pair(source, what)})
     if source.kind != "COUNT":
         raise InputError(f"{what} is a profile; it must be a histogram of counts")
     values = read_contents(source.values(), what)
@@ -109,35 +153,32 @@ def read_categories(source: Any, what: str) -> dict[str | None, Histogram]:
     if variances is not None:
         variances = read_contents(variances, f"the variances of {what}")
     labelled = [i for i, axis in enumerate(source.axes) if _is_category(axis)]
-    if len(labelled) > 1:
-        raise _slice_first(source, labelled[0], what)
     axes = [read_axis(a, what) for i, a in enumerate(source.axes) if i not in labelled]
     whole = Histogram(values, tuple(axes), variances, _stores_variances(source))
     if not getattr(source, "weighted", True):
         whole = whole.without_variances()  # A ROOT histogram without Sumw2.
-    if not labelled:
-        return {None: whole}
 
-    def part(array: Floats, index: int) -> Floats:
-        return np.atleast_1d(array.take(index, labelled[0]))
+    def part(array: Floats, place: tuple[int, ...]) -> Floats:
+        return np.atleast_1d(np.moveaxis(array, labelled, range(len(labelled)))[place]).copy()
 
-    return {
-        label: replace(
+    labels = [_categories(source.axes[i]) for i in labelled]
+    cells = {
+        tuple(each[i] for each, i in zip(labels, place, strict=True)): replace(
             whole,
-            values=part(values, index),
-            variances=None if whole.variances is None else part(whole.variances, index),
+            values=part(values, place),
+            variances=None if whole.variances is None else part(whole.variances, place),
             axes=whole.axes or (Axis(np.arange(2.0)),),
         )
-        for index, label in enumerate(_categories(source.axes[labelled[0]]))
+        for place in np.ndindex(*map(len, labels))
     }
+    return Labelled(tuple(getattr(source.axes[i], "name", "") or i for i in labelled), cells)
 
 
 def read_spectrum(source: Any, what: str) -> Histogram:
     """Read a one-dimensional histogram."""
-    histogram = read_categories(source, what).get(None)
-    if histogram is None:
-        position = [_is_category(axis) for axis in source.axes].index(True)
-        raise _slice_first(source, position, what)
+    if (found := read_labelled(source, what)).names:
+        raise found.surplus(what)
+    histogram = found.cells[()]
     if len(histogram.axes) != 1:
         raise InputError(
             f"{what} has {len(histogram.axes)} axes and must have one: project it first, "
@@ -192,13 +233,3 @@ def _stores_variances(source: Any) -> bool:
         return bool(source.weighted)
     variances = source.variances()
     return variances is not None and not np.array_equal(variances, source.values(), True)
-
-
-def _slice_first(source: Any, position: int, what: str) -> InputError:
-    axis = source.axes[position]
-    key = getattr(axis, "name", "") or position
-    return InputError(
-        f"{what} has a category axis {key!r} that cannot be used here: "
-        f"pick one category, as in h[{{{key!r}: {axis[0]!r}}}], or add them up with "
-        f"h[{{{key!r}: sum}}]"
-    )

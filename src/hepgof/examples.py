@@ -56,3 +56,32 @@ def diphoton(bins: int = 80, seed: int = 1) -> Any:
     masses = np.append(100 * (1 + rng.pareto(3.5, 13_750)), rng.normal(125, 1.5, 150))
     axis = hist.axis.Regular(bins, 100, 180, name="mass", label=r"$m_{\gamma\gamma}$ [GeV]")
     return hist.Hist(axis, data=np.histogram(masses, axis.edges)[0].astype(np.float64))
+
+
+def coffea(seed: int = 1) -> Any:
+    """Return a ``hist.Hist`` as a coffea processor fills it, for data that hold no signal.
+
+    Its axes are ``dataset`` (``data``, ``top``, ``jets`` and the signal ``zprime``),
+    ``region``, ``systematic`` and ``pt``.
+    """
+    import hist
+
+    rng = np.random.default_rng(seed)
+    h = (
+        hist.new.StrCat(["data", "top", "jets", "zprime"], name="dataset")
+        .StrCat(["electron", "muon"], name="region")
+        .StrCat(["nominal", "JESUp", "JESDown", "btag_up", "btag_down"], name="systematic")
+        .Reg(15, 0, 300, name="pt", label="$p_T$ [GeV]")
+        .Weight()
+    )
+    spectra = {"top": (3000, 1, 80), "jets": (1000, 1, 30), "zprime": (60, 100, 2)}
+    for region in h.axes["region"]:
+        for dataset, (events, shape, scale) in spectra.items():
+            pt = rng.gamma(shape, scale, 5 * events)
+            for name, stretch in (("nominal", 1), ("JESUp", 1.03), ("JESDown", 0.97)):
+                h.fill(dataset, region, name, stretch * pt, weight=0.2)
+            for name, weight in (("btag_up", 0.21), ("btag_down", 0.19)) * (dataset == "top"):
+                h.fill(dataset, region, name, pt, weight=weight)
+            if dataset != "zprime":
+                h.fill("data", region, "nominal", rng.gamma(shape, scale, rng.poisson(events)))
+    return h

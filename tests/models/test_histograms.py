@@ -163,7 +163,7 @@ def test_templates_and_peaks_serve_as_signal_and_background():
     )
     assert hepgof.fit(model).values == pytest.approx({"mu": 2, "spectrum.norm": 4000 / 7})
     bump = hepgof.fit(hepgof.spectrum((3 * peak_counts(edges), edges), background=PEAK))
-    assert bump.values["spectrum.norm"] == pytest.approx(3)
+    assert bump.values["spectrum.norm"] == pytest.approx(180)
 
 
 @pytest.mark.parametrize(

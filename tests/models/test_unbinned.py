@@ -46,7 +46,7 @@ def test_fits_and_statistics_are_iminuits_and_scipys(extended):
         pickle.dumps(unbinned(x, RANGE, background=Exponential(), signal=PEAK, extended=extended))
     )
     found = hepgof.gof(model, toys=3)
-    signal, scale = found.fit.values["mu"], -80 / found.fit.values["events.slope1"]
+    signal, scale = found.fit.values["mu"], -1 / found.fit.values["events.slope1"]
     assert abs(signal - minuit.values[0]) < 1e-4 * minuit.errors[0]
     assert abs(scale - minuit.values[1]) < 1e-4 * minuit.errors[1]
     assert found.fit.errors["mu"] == pytest.approx(minuit.errors[0], rel=1e-3)

@@ -1,5 +1,7 @@
 """Published workspaces and spectra, and results of Combine and of the envelope paper."""
 
+from functools import partial
+
 import jsonpatch
 import numpy as np
 import pyhf
@@ -157,7 +159,7 @@ def test_every_family_reaches_the_best_of_twenty_migrad_starts(reference, name):
         Exponential(k) for k in (1, 2, 3)
     ]
     if edges[0] > 0:
-        shapes += [f(k) for f in (Laurent, Dijet) for k in range(1, 7)] + [
+        shapes += [f(k) for f in (Laurent, partial(Dijet, sqrt_s=13000)) for k in range(1, 7)] + [
             PowerLaw(k) for k in (1, 2, 3)
         ]
     for shape in shapes:

@@ -53,9 +53,8 @@ PEAKS = [
 
 def laid(shape, bins=16, **options):
     counts, edges = falling(bins)
-    curve = pickle.loads(
-        pickle.dumps(shape.on(Grid(edges, counts, np.ones(bins, bool), **options)))
-    )
+    lay = shape.as_signal if hasattr(shape, "sigma") else shape.on
+    curve = pickle.loads(pickle.dumps(lay(Grid(edges, counts, np.ones(bins, bool), **options))))
     values = np.array([[p.start for p in curve.parameters]])
     return curve, values + 0.1 * np.minimum([p.scale for p in curve.parameters], 0.1), edges
 

@@ -1,93 +1,143 @@
 """Shapes, templates and envelopes as the background of a channel."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hepgof.axes import read_spectrum
-from hepgof.builders.templates import statistical_nuisances, template_spec
+from hepgof.arrays import Floats
+from hepgof.builders.laying import Addition, Piece, lay
+from hepgof.builders.samples import Sample, as_sample, named_samples
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice, choice_key
 from hepgof.models.envelope import Envelope
-from hepgof.models.samples import Member, Modifier, Sample
+from hepgof.models.factors.histfactory import Template
+from hepgof.models.terms import Member
 from hepgof.parameters import Parameter
-from hepgof.shapes.base import Curve, Grid, Shape
+from hepgof.shapes.base import Grid, Shape
 from hepgof.shapes.peaks import Peak
 
-NAME = "fitted background"
-
-
-class Addition(NamedTuple):
-    """Samples for a channel, with the parameters and the choices that they bring."""
-
-    samples: list[Sample]
-    specs: list[Parameter]
-    choices: list[Choice]
+NAME = "background"
+LEAST_LEFT = 0.1
+"""A shape starts from at least this share of the data, whatever the other samples predict."""
 
 
 def grid_of(channel: Channel, *, centres: bool = False) -> Grid:
     """Return a channel's bins, with the counts that its templates leave to be described."""
-    templates = sum(s.nominal for s in channel.samples if isinstance(s, Sample) and not s.curve)
-    counts = np.clip(channel.observed - templates, 0.1 * channel.observed, channel.observed)
-    if channel.blind.all():
-        raise InputError(f"channel {channel.name!r} is all blind: no data determine its background")
-    return Grid(channel.axes[0].edges, counts, ~channel.blind, centres)
+    factors = (term.factors for term in channel.terms if len(term.factors) == 1)
+    known = sum(factor.nominal for (factor,) in factors if isinstance(factor, Template))
+    return _less(Grid(channel.axes[0].edges, channel.observed, ~channel.blind, centres), known)
 
 
-def background_for(channel: Channel, background: Any, grid: Grid) -> Addition:
-    """Lay a shape, a template or an envelope of them on a channel."""
-    if not isinstance(background, Envelope):
-        sample, specs = _member(channel, background, grid, channel.name)
-        return Addition([sample], specs, [])
-    samples, groups = [], []
-    for position, (name, member) in enumerate(background.members.items()):
-        sample, specs = _member(channel, member, grid, f"{channel.name}.{name}")
-        samples.append(replace(sample, member=Member(choice_key(channel.name), position)))
-        groups.append(specs)
-    choice = Choice(
-        channel.name,
-        tuple(background.members),
-        tuple(frozenset(spec.name for spec in specs) for specs in groups),
-        (channel.name,),
-        background.penalty,
-    )
-    return Addition(samples, [spec for specs in groups for spec in specs], [choice])
+def _less(grid: Grid, known: Floats | float) -> Grid:
+    if not np.any(known) or np.shape(known) != grid.counts.shape:
+        return grid
+    return replace(grid, counts=np.clip(grid.counts - known, LEAST_LEFT * grid.counts, grid.counts))
 
 
-def curve_parameters(curve: Curve, prefix: str) -> list[Parameter]:
-    """Return a curve's parameters under their names in the model."""
-    return [
-        p if p.name in curve.shared else replace(p, name=f"{prefix}.{p.name}")
-        for p in curve.parameters
+def with_background(
+    channel: Channel, background: Any, grid: Grid, *, as_given: bool = False
+) -> tuple[Channel, Addition]:
+    """Return the channel with a background: one sample, or a list or a dictionary of them.
+
+    A histogram that stands alone, and of whose size nothing is said, gets a free yield unless
+    it is to be taken `as_given`. Among the samples, the one that counts as fitted is the
+    envelope, or else the first whose yield is free.
+    """
+    samples = named_samples(background, NAME)
+    envelopes = [name for name, each in samples.items() if isinstance(each.source, Envelope)]
+    shapes = [name for name, each in samples.items() if _is_shape(each.source)]
+    if len(envelopes) > 1:
+        raise InputError(f"channel {channel.name!r} has two envelopes: {', '.join(envelopes)}")
+    peaks = [name for name in shapes if isinstance(samples[name].source, Peak)]
+    smooth = envelopes + [name for name in shapes if name not in peaks]
+    alone = len(samples) == 1 and not as_given
+    fitted = next(iter(smooth + peaks + [*samples] * alone), None)
+    channel = replace(channel, grid=grid) if fitted else channel
+    prefixes = {name: channel.name + f".{name}" * (len(samples) > 1) for name in samples}
+
+    # Each starts from what the ones before it leave: known histograms, smooth shapes, peaks.
+    known = [
+        Piece.of_histogram(channel, name, f"the background {name!r}", prefixes[name], sample)
+        for name, sample in samples.items()
+        if name not in (fitted, *shapes)
     ]
+    additions = [lay(channel, known, f"{channel.name}.staterror")] if known else []
+    grid = _less(grid, sum(piece.start for piece in known))
+    taken: Floats | float = 0.0
+    for name in dict.fromkeys([*filter(None, [fitted]), *smooth, *peaks]):
+        share = (
+            replace(grid, counts=grid.counts / len(smooth))
+            if name in smooth
+            else _less(grid, taken)
+        )
+        added, counts = _flexible(channel, name, prefixes[name], samples[name], share)
+        role: Any = "fitted" if name == fitted else None
+        additions.append(added._replace(terms=[replace(t, role=role) for t in added.terms]))
+        taken = taken + counts
+    added = Addition.of(additions)
+    elsewhere = channel.parameters.union(*(t.parameters for t in added.terms if not t.member))
+    choices = [choice.without(elsewhere) for choice in added.choices]
+    return channel.adding(added.terms), added._replace(choices=choices)
 
 
-def _member(
-    channel: Channel, source: Any, grid: Grid, prefix: str
-) -> tuple[Sample, list[Parameter]]:
-    what = f"the background {prefix!r}"
+def _is_shape(source: Any) -> bool:
+    return source is None or isinstance(source, Shape | type)
+
+
+def _flexible(
+    channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid
+) -> tuple[Addition, Floats]:
+    """Lay a sample that the fit adjusts, and return what it expects at its start too."""
+    if not grid.visible.any():
+        raise InputError(f"channel {channel.name!r} is all blind: no data determine its background")
+    if not isinstance(envelope := sample.source, Envelope):
+        piece = _piece(channel, name, prefix, sample, grid)
+        size = piece.strength.start if piece.strength else 1.0
+        return lay(channel, [piece], f"{prefix}.staterror"), size * piece.start
+    members, groups = [], []
+    for position, (label, member) in enumerate(envelope.members.items()):
+        own = _within(sample, as_sample(member))
+        added, counts = _flexible(channel, name, f"{channel.name}.{label}", own, grid)
+        mark = Member(choice_key(channel.name), position)
+        members.append(added._replace(terms=[replace(t, member=mark) for t in added.terms]))
+        groups.append(frozenset(spec.name for spec in added.specs))
+    choice = Choice(
+        channel.name, tuple(envelope.members), tuple(groups), (channel.name,), envelope.penalty
+    )
+    # What all members have is there whichever is picked.
+    common = frozenset.intersection(*groups) if len(groups) > 1 else frozenset()
+    return Addition.of(members)._replace(choices=[choice.without(common)]), counts
+
+
+def _within(outer: Sample, member: Sample) -> Sample:
+    """Return an envelope's member with what is said of the whole envelope."""
+    if isinstance(member.source, Envelope | Mapping) or outer.covariance is not None:
+        raise InputError("a member of an envelope is one sample, with its own covariance if any")
+    return replace(
+        member,
+        scale=outer.scale * member.scale,
+        modifiers=(*outer.modifiers, *member.modifiers),
+        variations={**(outer.variations or {}), **(member.variations or {})},
+    )
+
+
+def _piece(channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid) -> Piece:
+    what, source = f"the background {prefix!r}", sample.source
     if source is None:
         raise InputError(f"{what} is None, as from a selection in which no order passes")
-    if isinstance(source, type) and issubclass(source, Shape):
+    if isinstance(source, type):
         raise InputError(f"{what} is a family: give it an order, as in {source.__name__}(2)")
     if isinstance(source, Shape):
-        curve = grid.lay(source)
-        specs = curve_parameters(curve, prefix)
-        sample = Sample(NAME, np.ones(1), (), curve, tuple(spec.name for spec in specs))
-        if not isinstance(source, Peak):
-            return sample, specs
-        start = grid.events / source.events
-    else:
-        template = read_spectrum(source, what)
-        sample, specs = Sample(NAME, template_spec(NAME, template, channel.axes, what)["data"]), []
-        if not (visible := sample.nominal[grid.visible].sum()) > 0:
-            raise InputError(f"{what} is empty")
-        start = grid.events / visible
-        if template.weighted:
-            nuisances = statistical_nuisances(f"{prefix}.staterror", [template])
-            sample, specs = nuisances.on(sample), nuisances.specs
-    norm = Parameter(f"{prefix}.norm", float(start), 0.0)
-    modifiers = (*sample.modifiers, Modifier("normfactor", norm.name, (norm.name,)))
-    return replace(sample, modifiers=modifiers), [norm, *specs]
+        known = isinstance(source, Peak) and sample.normalised
+        return Piece(
+            name, what, prefix, sample, source.as_signal(grid) if known else grid.lay(source)
+        )
+    piece = Piece.of_histogram(channel, name, what, prefix, sample)
+    if not (visible := piece.counts[grid.visible].sum()) > 0:
+        raise InputError(f"{what} is empty")
+    if piece.sample.normalised:
+        return piece
+    return piece._replace(strength=Parameter(f"{prefix}.norm", float(grid.events / visible), 0.0))

@@ -31,22 +31,24 @@ def blinded(model: Model, blind: Blind) -> Model:
 
 
 def hold_hidden_signal(model: Model) -> Model:
-    """Fix the signal strength at 0 if most of the signal is blind.
+    """Fix each signal strength at 0 if most of its signal is blind.
 
     "Most" is by events or by sensitivity, ``s^2 / (s + b)``: a large control region may
     hold more signal events than the signal region, and still say little about them.
     """
-    if model.poi is None or not model.blind.any() or model.fixed[column := model.index[model.poi]]:
+    if not model.blind.any():
         return model
-    points = np.tile(model.start, (2, 1))
-    points[:, column] = 0, 1
-    without, with_signal = model.objective.expected(points) * model.counted
-    signal = abs(with_signal - without)
-    measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
-    if not any(each[model.blind].sum() > HIDDEN * each.sum() for each in measures):
-        return model
-    specs = list(model.specs)
-    specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
+    specs, columns = list(model.specs), [model.index[name] for name in model.pois]
+    points = np.tile(model.start, (1 + len(columns), 1))
+    points[:, columns] = np.eye(len(points), len(columns), -1)
+    without, *with_signals = model.objective.expected(points) * model.counted
+    for column, with_signal in zip(columns, with_signals, strict=True):
+        signal = abs(with_signal - without)
+        measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
+        if not model.fixed[column] and any(
+            x[model.blind].sum() > HIDDEN * x.sum() for x in measures
+        ):
+            specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
     return model.variant(specs=tuple(specs))
 
 

@@ -1,7 +1,7 @@
 """Models made of other models: several categories, or a choice among them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,13 @@ from hepgof.axes import is_histogram
 from hepgof.builders.blinding import blinded
 from hepgof.builders.histograms import from_histograms
 from hepgof.builders.pyhf.workspaces import from_pyhf
+from hepgof.builders.samples import Sample
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice, choice_key
 from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model
-from hepgof.models.samples import ForeignSample, Member, Sample
+from hepgof.models.terms import Member, Term
 from hepgof.parameters import merge_parameters
 from hepgof.shapes import Shape
 
@@ -57,14 +58,16 @@ def as_model(
 
 
 def _holds_histograms(source: Mapping[str, Any]) -> bool:
-    return any(is_histogram(each) or isinstance(each, tuple) for each in source.values())
+    return any(
+        is_histogram(each) or isinstance(each, tuple | Sample | Shape) for each in source.values()
+    )
 
 
 def combine(models: Iterable[Any] | Mapping[str, Any]) -> Model:
     """Join models of separate data into one.
 
-    Parameters are shared by name: the parameter of interest, the nuisances and pyhf's
-    free factors. A background's own parameters start with the name of their channel,
+    Parameters are shared by name: those of interest, which are all kept, the nuisances and
+    every named `Floating`. A background's own parameters start with the name of their channel,
     so they stay apart. Channels of the same name get the suffixes ``_1``, ``_2``, ...
 
     Parameters
@@ -84,23 +87,22 @@ def combine(models: Iterable[Any] | Mapping[str, Any]) -> Model:
         _renamed(model, {name: f"{name}_{i}" for name in model.channels if uses[name] > 1})
         for i, model in enumerate(listed, 1)
     ]
-    choices = [choice for model in listed for choice in model.choices]
+    users = Counter(name for model in listed for name in model.parameters)
+    shared = {name for name, count in users.items() if count > 1}
+    choices = [choice.without(shared) for model in listed for choice in model.choices]
     if sum(choice.name == WHOLE for choice in choices) > 1:
         raise InputError("only one of the combined models may be an envelope of whole models")
     return Model(
         [part for model in listed for part in model.parts],
         merge_parameters([spec for model in listed for spec in model.specs]),
-        poi=_common_poi(listed),
+        pois=_all_pois(listed),
         choices=choices,
         notes=list(dict.fromkeys(note for model in listed for note in model.notes)),
     )
 
 
-def _common_poi(models: Iterable[Model]) -> str | None:
-    names = sorted({model.poi for model in models if model.poi})
-    if len(names) > 1:
-        raise InputError(f"the models have different parameters of interest: {names}")
-    return names[0] if names else None
+def _all_pois(models: Iterable[Model]) -> list[str]:
+    return list(dict.fromkeys(name for model in models for name in model.pois))
 
 
 def _named(model: Model, name: str) -> Model:
@@ -123,7 +125,7 @@ def _renamed(model: Model, channels: Mapping[str, str]) -> Model:
         replace(
             part,
             name=channels.get(part.name, part.name),
-            samples=tuple(_with_names(s, rename) for s in part.samples),
+            terms=tuple(term.renamed(rename) for term in part.terms),
         )
         for part in model.parts
     ]
@@ -137,55 +139,42 @@ def _renamed(model: Model, channels: Mapping[str, str]) -> Model:
         for choice in model.choices
     ]
     specs = [replace(spec, name=rename(spec.name)) for spec in model.specs]
-    return Model(parts, specs, poi=model.poi, choices=choices, notes=model.notes)
-
-
-def _with_names(
-    sample: Sample | ForeignSample, rename: Callable[[str], str]
-) -> Sample | ForeignSample:
-    member = sample.member and sample.member._replace(choice=rename(sample.member.choice))
-    if isinstance(sample, ForeignSample):
-        return replace(sample, parameters=tuple(map(rename, sample.parameters)), member=member)
-    modifiers = tuple(
-        replace(m, name=rename(m.name), parameters=tuple(map(rename, m.parameters)))
-        for m in sample.modifiers
-    )
-    names = tuple(map(rename, sample.curve_parameters))
-    return replace(sample, modifiers=modifiers, curve_parameters=names, member=member)
+    return Model(parts, specs, pois=[*map(rename, model.pois)], choices=choices, notes=model.notes)
 
 
 def _choice_among(envelope: Envelope) -> Model:
     """Return the model in which a choice picks one of the envelope's whole models."""
     if any(
-        isinstance(member, Shape) or is_histogram(member) for member in envelope.members.values()
+        isinstance(member, Shape | Sample) or is_histogram(member)
+        for member in envelope.members.values()
     ):
         raise InputError("an envelope of shapes or templates is a background: pass it to spectrum")
     members = {name: as_model(member) for name, member in envelope.members.items()}
     require_same_data(members)
     if any(model.choices for model in members.values()):
         raise InputError("a member of an envelope of models may not hold an envelope itself")
-    poi = _common_poi(members.values())
+    pois = _all_pois(members.values())
+    if any(model.pois and {*model.pois} != {*pois} for model in members.values()):
+        raise InputError(f"the members have different parameters of interest: {pois}")
     # A nuisance is common to the members only if they all describe it alike.
     variants = Counter(
         spec.name for spec in {spec for model in members.values() for spec in model.specs}
     )
-    samples: dict[str, list[Sample | ForeignSample]] = {}
+    terms: dict[str, list[Term]] = {}
     specs, own = [], []
     for position, (name, model) in enumerate(members.items()):
-        names = {n: n if variants[n] == 1 or n == poi else f"{name}.{n}" for n in model.parameters}
+        names = {n: n if variants[n] == 1 or n in pois else f"{name}.{n}" for n in model.parameters}
         member = Member(choice_key(WHOLE), position)
         for part in model.parts:
-            renamed = (_with_names(sample, lambda n: names.get(n, n)) for sample in part.samples)  # noqa: B023
-            samples.setdefault(part.name, []).extend(
-                replace(each, member=member) for each in renamed
-            )
+            renamed = (term.renamed(lambda n: names.get(n, n)) for term in part.terms)  # noqa: B023
+            terms.setdefault(part.name, []).extend(replace(each, member=member) for each in renamed)
         specs += [replace(spec, name=names[spec.name]) for spec in model.specs]
-        own.append(frozenset(names.values()) - {poi})
+        own.append(frozenset(names.values()) - {*pois})
     first = next(iter(members.values()))
     return Model(
-        [replace(part, samples=tuple(samples[part.name])) for part in first.parts],
+        [replace(part, terms=tuple(terms[part.name])) for part in first.parts],
         merge_parameters(specs),
-        poi=poi,
+        pois=pois,
         choices=[
             Choice(WHOLE, tuple(members), tuple(own), tuple(first.channels), envelope.penalty)
         ],

@@ -10,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from hepgof.arrays import Floats, as_floats, require, require_finite, whole_number
 from hepgof.axes import Axis, Histogram
+from hepgof.builders.backgrounds import NAME
+from hepgof.builders.samples import Sample, as_sample, named_samples
+from hepgof.builders.signal import named_signals
 from hepgof.builders.spectra import describe_channel
 from hepgof.errors import InputError
 from hepgof.models.channel import observe
@@ -17,8 +20,6 @@ from hepgof.models.envelope import Envelope
 from hepgof.models.likelihoods.unbinned import Events
 from hepgof.models.model import MAX_BINS, Model
 from hepgof.shapes import Reweighted, Shape
-from hepgof.shapes.peaks import Peak
-from hepgof.shapes.positions import nominal
 
 MAX_EVENTS = 10_000_000
 BINS = 200
@@ -29,7 +30,7 @@ def unbinned(
     range: tuple[float, float],
     *,
     background: Any,
-    signal: Peak | None = None,
+    signal: Any = None,
     signal_modifiers: Iterable[Mapping[str, Any]] = (),
     extended: bool = True,
     blind: Any = None,
@@ -71,13 +72,15 @@ def unbinned(
     require(inside, values, "the events", f"is outside the range [{low:g}, {high:g}]", "entry")
     for start, stop in windows:
         values = values[(values < start) | (values > stop)]
-    _require_densities(background, signal, signal_modifiers := list(signal_modifiers))
+    signals, backgrounds = named_signals(signal, signal_modifiers), named_samples(background, NAME)
+    samples = [*backgrounds.values(), *(sample for _, sample in signals.values())]
+    _require_densities(samples)
 
-    edges = _edges(low, high, windows, signal, bins)
+    edges = _edges(low, high, windows, samples, bins)
     counts = np.histogram(values, edges)[0].astype(np.float64)
     histogram = Histogram(counts, (Axis(edges),), counts)
     channel = observe(name, histogram, windows if windows.size else None)
-    model = describe_channel(channel, background, signal, signal_modifiers)
+    model = describe_channel(channel, backgrounds, signals)
     spare = 30 + round(6 * math.sqrt(values.size)) if extended else 1
     likelihood = Events(edges, values.size + spare, extended)
     channel = replace(
@@ -86,7 +89,7 @@ def unbinned(
         blind=np.pad(channel.blind, (0, likelihood.places)),
         likelihood=likelihood,
     )
-    return Model([channel], model.specs, poi=model.poi, choices=model.choices)
+    return Model([channel], model.specs, pois=model.pois, choices=model.choices)
 
 
 def _ranges(source: Any, what: str) -> Floats:
@@ -96,19 +99,24 @@ def _ranges(source: Any, what: str) -> Floats:
     return ends
 
 
-def _require_densities(background: Any, signal: Any, modifiers: list[Mapping[str, Any]]) -> None:
-    members = background.members.values() if isinstance(background, Envelope) else [background]
-    for each in [*members, *([] if signal is None else [signal])]:
-        if isinstance(each, Reweighted) or not isinstance(each, Shape | type):
+def _require_densities(samples: Iterable[Sample]) -> None:
+    for sample in samples:
+        source = sample.source
+        if isinstance(source, Envelope):
+            _require_densities(map(as_sample, source.members.values()))
+        elif isinstance(source, Reweighted) or not isinstance(source, Shape | type):
             raise InputError("a histogram has no density at an event: use a shape, or spectrum")
-    if any(each.get("type") not in ("normsys", "normfactor") for each in modifiers):
-        raise InputError("an unbinned signal takes only normsys and normfactor modifiers")
+        kinds = {each["type"] for each in sample.modifiers if isinstance(each, Mapping)}
+        if kinds - {"normsys", "normfactor"}:
+            raise InputError("an unbinned sample takes only normsys and normfactor modifiers")
 
 
-def _edges(low: float, high: float, windows: Floats, signal: Any, bins: int | None) -> Floats:
+def _edges(
+    low: float, high: float, windows: Floats, samples: list[Sample], bins: int | None
+) -> Floats:
     """Return even bins, with the ends of the blind windows among their edges."""
     if bins is None:
-        width = nominal(signal.sigma, "sigma") if isinstance(signal, Peak) else math.inf
+        width = min(getattr(each.source, "resolution", math.inf) for each in samples)
         doublings = math.ceil(math.log2(max(2 * (high - low) / width / BINS, 1)))
         bins = min(BINS * 2**doublings, MAX_BINS // 2)
     even = np.linspace(low, high, 1 + whole_number(bins, "bins", 2, MAX_BINS // 2))

@@ -1,40 +1,58 @@
-"""Models from a predicted histogram, or a stack of them."""
+"""Models from predicted histograms: a control plot, or a whole template analysis."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from hepgof.axes import Histogram, is_histogram, read_categories
-from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
-from hepgof.builders.templates import statistical_nuisances, template_spec
-from hepgof.errors import InputError
-from hepgof.models.channel import Blind, blind_channels, observe
+import numpy as np
+
+from hepgof.axes import Histogram, Labelled, read_labelled
+from hepgof.builders.assembly import assemble
+from hepgof.builders.backgrounds import grid_of, with_background
+from hepgof.builders.categories import by_channel, nominal_part, systematic_axis
+from hepgof.builders.samples import Sample, named_samples
+from hepgof.builders.signal import named_signals, signal_pieces, signals_for
+from hepgof.errors import InputError, unknown
+from hepgof.expressions import Floating, nominal
+from hepgof.models.channel import Blind, Channel, blind_channels, observe
+from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model, refuse_size
+from hepgof.shapes import Shape
+
+DATASET_AXES = ("dataset", "process", "sample")
+"""A category axis of one of these names holds samples, even if it is the only one."""
 
 
 def from_histograms(
     prediction: Any,
-    data: Any,
+    data: Any = "data",
     *,
+    signal: Any = None,
     blind: Blind = None,
     likelihood: str = "poisson",
     name: str = "histogram",
 ) -> Model:
-    """Build a model that compares a prediction with data, as in a control plot.
+    """Build a model that compares a prediction with data, in one region or several.
 
-    A prediction with ``Weight`` storage gets a statistical nuisance in each bin, shared
-    by its parts (the light form of Barlow and Beeston), with a Poisson constraint on the
-    effective entries. Any other is taken as exact. Flow bins are ignored.
+    Histograms are taken at the size that they have. Those with ``Weight`` storage get a
+    statistical nuisance in each bin, shared by the backgrounds (the light form of Barlow and
+    Beeston), with a Poisson constraint on the effective entries. Any other is exact. Flow
+    bins are ignored.
 
     Parameters
     ----------
     prediction
-        A UHI histogram of any dimension or a ``(counts, edges)`` pair; or a
-        ``hist.Stack``, a list or a dictionary of those, which are added up.
+        A UHI histogram of any dimension, a ``(counts, edges)`` pair, a shape or a `Sample`;
+        or a ``hist.Stack``, a list or a dictionary of those, which add. Of a histogram's
+        category axes, the one with ``nominal`` gives variations (see `Sample`), the one that
+        the data have gives the channels, and one more gives a sample for each dataset.
     data
-        A histogram with the same axes. Each category of a category axis is a channel.
-        Data whose variances differ from their values get the scaled Poisson of Bohm
-        and Zech.
+        A histogram with the same axes, or the name of the prediction's dataset that holds
+        the data. Each category is a channel. Data whose variances differ from their values
+        get the scaled Poisson of Bohm and Zech.
+    signal
+        As for `spectrum`, with the name of one of the prediction's datasets in place of any
+        sample.
     blind
         As for `from_pyhf`; a range or a list of bins alone applies to every channel.
     likelihood
@@ -42,100 +60,166 @@ def from_histograms(
         total is then fixed at the observed one. Also ``"pearson"`` and ``"neyman"``.
     name
         The name of the channel, without a category axis.
+
+    Examples
+    --------
+    >>> h = hepgof.examples.coffea()  # axes: dataset, region, systematic, pt
+    >>> model = hepgof.from_histograms(h, "data", signal="zprime")
+    >>> model.channels, model.parameters[:3]
+    (['electron', 'muon'], ['mu', 'JES', 'btag'])
     """
-    observed = read_categories(data, "the data")
+    samples, observed = _datasets(named_samples(prediction, "prediction"), data)
     refuse_size(sum(each.values.size for each in observed.values()))
-    stack = {
-        label: read_categories(part, f"the prediction {label!r}")
-        for label, part in _parts(prediction)
-    }
-    for label, part in stack.items():
-        _require_categories(label, part, observed)
+    signals = named_signals(_looked_up(signal, samples))
     names = {key: name if key is None else key for key in observed}
-    hidden = blind_channels(blind, list(names.values()))
-    channels = [
-        observe(each, observed[key], hidden[each], likelihood) for key, each in names.items()
-    ]
+    hidden, first = blind_channels(blind, list(names.values())), next(iter(names.values()))
+    backgrounds = {label: _split(label, each, observed, first) for label, each in samples.items()}
+    parts = {label: _split(label, each, observed, first) for label, (_, each) in signals.items()}
 
-    specs: dict[str, list[dict[str, Any]]] = {channel.name: [] for channel in channels}
-    for key, channel in zip(observed, channels, strict=True):
-        for label, part in stack.items():
-            if key in part:
-                what = f"the prediction {label!r}"
-                specs[channel.name].append(template_spec(label, part[key], channel.axes, what))
-        if not specs[channel.name]:
-            raise InputError(
-                f"the prediction has no category {channel.name!r}, which the data have"
-            )
-    configs = [_free_yield(c, specs[c.name]) for c in channels if likelihood == "multinomial"]
-    samples = read_samples(specs)
-    parameters = read_parameters(samples, configs)
-    for key, channel_name in sorted(names.items(), key=lambda item: item[1]):
-        own = samples[channel_name]
-        weighted = {i: h for i, s in enumerate(own) if (h := stack[s.name][key]).weighted}
-        if weighted:
-            nuisances = statistical_nuisances(f"{channel_name}.staterror", [*weighted.values()])
-            parameters += nuisances.specs
-            for position, i in enumerate(weighted):
-                own[i] = nuisances.on(own[i], position)
-    return Model(
-        [replace(c, samples=tuple(samples[c.name])) for c in channels],
-        parameters,
-        notes=[_note(stack)],
-    )
-
-
-def _parts(prediction: Any) -> list[tuple[str, Any]]:
-    if isinstance(prediction, Mapping):
-        return [(str(label), part) for label, part in prediction.items()]
-    listed = (
-        [] if is_histogram(prediction) or not isinstance(prediction, Iterable) else list(prediction)
-    )
-    if not listed or not all(is_histogram(part) or _is_pair(part) for part in listed):
-        return [("prediction", prediction)]
-    labels = [str(getattr(part, "name", None) or i) for i, part in enumerate(listed)]
-    return list(
-        zip(
-            labels if len(set(labels)) == len(labels) else map(str, range(len(listed))),
-            listed,
-            strict=True,
+    channels = []
+    for key, own in names.items():
+        channel = observe(own, observed[key], hidden[own], likelihood)
+        background = {label: each[key] for label, each in backgrounds.items() if key in each}
+        signal_here = {n: (signals[n][0], each[key]) for n, each in parts.items() if key in each}
+        if not background:
+            raise InputError(f"the prediction has no category {own!r}, which the data have")
+        if len(channel.axes) > 1 and any(
+            isinstance(each.source, Shape | Envelope)
+            for each in (*background.values(), *(sample for _, sample in signal_here.values()))
+        ):
+            raise InputError(f"channel {own!r} has several axes, and a shape needs one")
+        if likelihood == "multinomial":
+            norm = _free_total(channel, background)
+            background = {n: replace(x, scale=norm * x.scale) for n, x in background.items()}
+            signal_here = {
+                n: (p, replace(x, scale=norm * x.scale)) for n, (p, x) in signal_here.items()
+            }
+        grid = grid_of(channel)
+        channel, added = with_background(channel, background, grid, as_given=True)
+        channels.append(
+            (channel, signals_for(channel, signal_pieces(channel, signal_here, grid)), added)
         )
+    return assemble(channels, signals, [_note(backgrounds)])
+
+
+def _datasets(
+    samples: dict[str, Sample], data: Any
+) -> tuple[dict[str, Sample], dict[str | None, Histogram]]:
+    """Return a sample for each dataset of the prediction, and the data of each channel."""
+    sources = {
+        label: read_labelled(each.source, f"the prediction {label!r}")
+        for label, each in samples.items()
+        if not isinstance(each.source, Shape | Envelope | type)
+    }
+    named = data if isinstance(data, str) else None
+    if named is not None:
+        places = [(x, i) for x in sources.values() for i in range(len(x.names))]
+        if not (found := [x.pick(i, named) for x, i in places if named in x.labels(i)]):
+            raise unknown(
+                "dataset for the data", named, [n for x, i in places for n in x.labels(i)]
+            )
+        data = found[0]
+    counted = nominal_part(read_labelled(data, "the data"))
+    observed = counted.categories("the data")
+
+    split = {}
+    for label, sample in samples.items():
+        if label not in sources or (axis := _dataset_axis(sources[label], counted, named)) is None:
+            split[label] = sample
+            continue
+        if sample.variations or sample.covariance is not None:
+            raise InputError(f"the prediction {label!r} holds several datasets: vary each alone")
+        for dataset in sources[label].labels(axis):
+            part = sources[label].pick(axis, dataset)
+            if dataset != named and not (
+                dataset.lower().startswith("data") and _same(part, counted)
+            ):
+                split[dataset if len(samples) == 1 else f"{label} {dataset}"] = replace(
+                    sample, source=part
+                )
+    return split, observed
+
+
+def _dataset_axis(source: Labelled, data: Labelled, named: str | None) -> int | None:
+    axes = [i for i in range(len(source.names)) if i != systematic_axis(source)]
+    regions = {label for labels in data.cells for label in labels}
+    others = [i for i in axes if not {*source.labels(i)} <= regions]
+    if len(others) != 1 or source.names[axis := others[0]] in data.names:
+        return None
+    known = named in source.labels(axis) or source.names[axis] in DATASET_AXES
+    return axis if known or len(axes) == 2 else None
+
+
+def _same(part: Labelled, data: Labelled) -> bool:
+    ours = nominal_part(part).cells
+    return ours.keys() == data.cells.keys() and all(
+        np.array_equal(ours[key].values, each.values, equal_nan=True)
+        for key, each in data.cells.items()
     )
 
 
-def _is_pair(part: Any) -> bool:
-    return isinstance(part, tuple | list) and len(part) == 2 and isinstance(part[0], Iterable)
-
-
-def _require_categories(
-    label: str, part: Mapping[str | None, Histogram], observed: Mapping[str | None, Histogram]
-) -> None:
-    if part.keys() <= observed.keys():
-        return
-    ours, theirs = (
-        ", ".join(repr(k) for k in each if k is not None) or "none" for each in (part, observed)
-    )
-    raise InputError(
-        f"the prediction {label!r} and the data have different categories ({ours}; {theirs}): "
-        "pick one, as in h[{'region': 'SR'}], or add them up, as in h[{'dataset': sum}]"
+def _looked_up(signal: Any, samples: dict[str, Sample]) -> Any:
+    """Take the datasets that `signal` names out of `samples`, and put them in their place."""
+    if isinstance(signal, str):
+        if signal not in samples:
+            raise unknown("dataset for the signal", signal, samples)
+        return samples.pop(signal)
+    if isinstance(signal, Mapping):
+        return {key: _looked_up(each, samples) for key, each in signal.items()}
+    return (
+        [_looked_up(each, samples) for each in signal]
+        if isinstance(signal, list | tuple) and any(isinstance(each, str) for each in signal)
+        else signal
     )
 
 
-def _free_yield(channel: Any, specs: list[dict[str, Any]]) -> dict[str, Any]:
-    """Put one free factor on all samples, and return its settings."""
-    name = f"{channel.name}.norm"
-    for spec in specs:
-        spec["modifiers"].append({"name": name, "type": "normfactor"})
-    total = sum(spec["data"][~channel.blind].sum() for spec in specs)
+def _split(
+    label: str, sample: Sample, observed: Mapping[str | None, Histogram], first: str
+) -> dict[str | None, Sample]:
+    """Return what a sample contributes to each channel. A shape is in all of them."""
+    if isinstance(sample.source, Shape | Envelope | type):
+        return dict.fromkeys(observed, sample)
+    parts = by_channel(sample, f"the prediction {label!r}", f"{first}.{label}")
+    if not parts.keys() <= observed.keys():
+        ours, theirs = (", ".join(map(repr, filter(None, x))) or "none" for x in (parts, observed))
+        raise InputError(
+            f"the prediction {label!r} and the data have different categories ({ours}; {theirs}): "
+            "pick one, as in h[{'region': 'SR'}], or add them up, as in h[{'region': sum}]"
+        )
+    return parts
+
+
+def _free_total(channel: Channel, samples: Mapping[str, Sample]) -> Floating:
+    """Return the one free factor on all of a channel's samples."""
+    if not all(isinstance(each.source, Histogram) for each in samples.values()):
+        raise InputError("a shape has a free yield already: use spectrum for the multinomial")
+    visible = ~channel.blind
+    total = sum(
+        nominal(each.scale, "the scale") * each.source.values.ravel()[visible].sum()
+        for each in samples.values()
+        if each.source.values.size == visible.size
+    )
     start = channel.observed.sum() / total if total > 0 else 1.0
-    return {"name": name, "inits": [start], "bounds": [[0, float("inf")]]}
+    return Floating(float(start), 0, name=f"{channel.name}.norm")
 
 
-def _note(stack: Mapping[str, Mapping[str | None, Histogram]]) -> str:
-    weighted = [label for label, part in stack.items() if any(h.weighted for h in part.values())]
+def _note(samples: Mapping[str, Mapping[str | None, Sample]]) -> str:
+    weighted = [
+        label
+        for label, parts in samples.items()
+        if any(getattr(each.source, "weighted", False) for each in parts.values())
+    ]
     if not weighted:
-        return "the prediction is taken as exact"
+        return (
+            "the prediction is taken as exact"
+            if all(
+                not x.normalised and isinstance(x.source, Histogram)
+                for parts in samples.values()
+                for x in parts.values()
+            )
+            else "the prediction has no statistical error"
+        )
     which = (
-        "the prediction stores" if len(weighted) == len(stack) else f"{', '.join(weighted)} store"
+        "the prediction stores" if len(weighted) == len(samples) else f"{', '.join(weighted)} store"
     )
     return f"{which} variances: each bin has a statistical nuisance"

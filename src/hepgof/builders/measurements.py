@@ -1,7 +1,6 @@
 """Models of measurements with Gaussian errors."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,15 @@ from scipy import linalg
 
 from hepgof.arrays import Bools, Floats, as_floats, require, require_finite
 from hepgof.axes import Axis
-from hepgof.builders.backgrounds import NAME, Addition, background_for
+from hepgof.builders.backgrounds import NAME, with_background
+from hepgof.builders.laying import Addition
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Blind, Channel, blind_bins
 from hepgof.models.envelope import Envelope
+from hepgof.models.factors.shaped import Shaped
 from hepgof.models.likelihoods.gaussian import Normal
 from hepgof.models.model import Model, refuse_size
-from hepgof.models.samples import Sample
+from hepgof.models.terms import Term
 from hepgof.parameters import merge_parameters
 from hepgof.shapes import Custom, Shape
 from hepgof.shapes.base import Fixed
@@ -82,10 +83,10 @@ def measurements(
         function = _shape(function)
         shared = frozenset(function.start if isinstance(function, Custom) else ())
     else:
-        fixed = Sample(NAME, np.ones(1), curve=Fixed(_each(function, values, "the prediction")))
-        return _model(channel, Addition([fixed], [], []), poi)
+        fixed = Term(NAME, (Shaped(Fixed(_each(function, values, "the prediction")), name),))
+        return _model(channel.adding([fixed]), Addition([fixed], [], []), poi)
     grid = Points.of(positions, values, likelihood.errors, ~hidden, shared)
-    return _model(replace(channel, grid=grid), background_for(channel, function, grid), poi)
+    return _model(*with_background(channel, function, grid), poi)
 
 
 def select_points(which: Blind, x: Floats, channel: str) -> Bools:
@@ -113,8 +114,8 @@ def _model(channel: Channel, added: Addition, poi: str | None) -> Model:
         raise unknown("parameter of interest", poi, names)
     if poi is None and len(names) == 1 and not added.choices:
         poi = names[0]
-    choices = [replace(c, own=tuple(own - {poi} for own in c.own)) for c in added.choices]
-    return Model([channel.adding(added.samples)], specs, poi=poi, choices=choices)
+    pois = [poi] if poi else []
+    return Model([channel], specs, pois=pois, choices=[c.without(pois) for c in added.choices])
 
 
 def _each(source: ArrayLike, like: Floats, what: str) -> Floats:

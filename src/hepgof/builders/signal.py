@@ -1,107 +1,103 @@
-"""A peak or a template as the signal of a channel."""
+"""Peaks and templates as the signals of a channel."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from hepgof.axes import Histogram, read_spectrum
-from hepgof.builders.backgrounds import Addition, curve_parameters
-from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
-from hepgof.builders.pyhf.schema import validate
-from hepgof.builders.templates import statistical_nuisances, template_spec
-from hepgof.errors import InputError
+from hepgof.axes import read_spectrum
+from hepgof.builders.laying import Addition, Piece, lay
+from hepgof.builders.samples import Sample, named_samples, read_modifiers
+from hepgof.errors import InputError, refuse_repeats
+from hepgof.expressions import nominal
 from hepgof.models.channel import Channel
-from hepgof.models.samples import PER_BIN, Modifier, Sample
-from hepgof.parameters import Parameter, merge_parameters, unit_nuisance
-from hepgof.shapes.base import Curve, Fixed, Grid, Shape
-from hepgof.shapes.peaks import Peak
+from hepgof.models.envelope import Envelope
+from hepgof.models.factors.histfactory import Modifier, Template
+from hepgof.models.terms import Term
+from hepgof.parameters import Parameter, unit_nuisance
+from hepgof.shapes.base import Grid, Shape
 
 POI = "mu"
 
-
-def signal_for(
-    channel: Channel, signal: Any, modifiers: Iterable[Mapping[str, Any]], grid: Grid
-) -> Addition:
-    """Lay a signal on a channel, times ``mu`` and its pyhf modifiers."""
-    curve, template = _nominal(channel, signal, grid)
-    spec = template_spec("signal", template, channel.axes, "the signal")
-    spec["modifiers"] += [{"name": POI, "type": "normfactor"}, *_checked(modifiers)]
-    samples = read_samples({channel.name: [spec]})
-    (sample,) = samples[channel.name]
-    counts = abs(sample.nominal)
-    if not counts.sum() > 1e-9 * getattr(signal, "events", 0):
-        raise InputError(
-            f"the signal has no events between {grid.edges[0]:g} and {grid.edges[-1]:g}"
-        )
-    own = curve_parameters(curve, channel.name)
-    modifying = [each for each in read_parameters(samples) if each.name != POI]
-    if template.weighted:
-        name = f"{channel.name}.signal_staterror"
-        nuisances = statistical_nuisances(name, [template], fill=False)
-        sample, modifying = nuisances.on(sample), modifying + nuisances.specs
-    specs = merge_parameters([Parameter(POI, 0.0), *modifying, *own])
-    return Addition(_factorised(sample, curve, tuple(each.name for each in own)), specs, [])
+Signals = dict[str, tuple[str, Sample]]
+"""Each signal sample by name, with the name of its strength."""
 
 
-def spurious_for(channel: Channel, signal: Any, events: float, grid: Grid) -> Addition:
-    """Return a yield of ``0 +- events`` with the signal's nominal shape."""
-    if not abs(events) < np.inf:
-        raise InputError(f"the spurious signal must be a number of events, not {events!r}")
-    shift = abs(events) / signal_events(signal) * _nominal(channel, signal, grid)[1].values
+def named_signals(signal: Any, modifiers: Any = ()) -> Signals:
+    """Read ``signal=``: a list shares ``mu``, and a dictionary gives each key its own."""
+    further = read_modifiers(modifiers)
+    if signal is None:
+        if further:
+            raise InputError("signal_modifiers need a signal")
+        return {}
+    if isinstance(signal, Mapping) and signal:
+        groups = [(f"{POI}_{key}", named_samples(each, str(key))) for key, each in signal.items()]
+        groups = [
+            (poi, {n if len(own) == 1 else f"{key} {n}": s for n, s in own.items()})
+            for key, (poi, own) in zip(signal, groups, strict=True)
+        ]
+    else:
+        groups = [(POI, named_samples(signal, "signal"))]
+    refuse_repeats((name for _, own in groups for name in own), "the signal")
+    return {
+        name: (poi, replace(sample, modifiers=(*sample.modifiers, *further)))
+        for poi, own in groups
+        for name, sample in own.items()
+    }
+
+
+def signal_pieces(channel: Channel, signals: Signals, grid: Grid) -> list[Piece]:
+    """Prepare signals for a channel. A strength starts at 0, and may go negative."""
+    pieces = []
+    for name, (poi, sample) in signals.items():
+        what = "the signal" + f" {name!r}" * (name != "signal")
+        prefix = channel.name + f".{name}" * (len(signals) > 1)
+        if isinstance(sample.source, Envelope | type):
+            raise InputError(f"{what} must be a peak or a histogram, not {sample.source!r}")
+        if isinstance(sample.source, Shape):
+            piece = Piece(name, what, prefix, sample, sample.source.as_signal(grid))
+        else:
+            piece = Piece.of_histogram(channel, name, what, f"{channel.name}.{name}", sample)
+        pieces.append(piece._replace(strength=Parameter(poi, 0.0)))
+    return pieces
+
+
+def signals_for(channel: Channel, pieces: Sequence[Piece]) -> Addition:
+    """Lay signals on a channel, each with statistical nuisances of its own."""
+    return Addition.of(
+        lay(channel, [piece], f"{channel.name}.{piece.name}_staterror", signal=True)
+        for piece in pieces
+    )
+
+
+def require_events(pieces: Sequence[Piece], grid: Grid) -> None:
+    """Refuse a peak that lies outside the range, and signals that are all empty."""
+    for piece in pieces:
+        # Only the far tail of a peak would be left.
+        least = 1e-9 * signal_events(piece.sample.source) if piece.curve else 0.0
+        others = not piece.curve and any(each.counts.any() for each in pieces)
+        if not (abs(piece.counts).sum() > least or others):
+            raise InputError(
+                f"{piece.what} has no events between {grid.edges[0]:g} and {grid.edges[-1]:g}"
+            )
+
+
+def spurious_for(channel: Channel, pieces: Sequence[Piece], events: float) -> Addition:
+    """Return a yield of ``0 +- events`` with the nominal shape of all signals together."""
+    if not pieces or not abs(events) < np.inf:
+        raise InputError(f"spurious needs a signal, and a number of events; not {events!r}")
+    sizes = (signal_events(x.sample.source) * nominal(x.sample.scale, "the scale") for x in pieces)
+    shift = abs(events) / sum(sizes) * np.sum([piece.start for piece in pieces], axis=0)
     name = f"{channel.name}.spurious"
     modifier = Modifier("histosys", name, (name,), (-shift, shift))
-    sample = Sample("spurious signal", np.zeros(shift.size), (modifier,))
-    return Addition([sample], [unit_nuisance(name)], [])
+    template = Template("spurious signal", np.zeros(shift.size), (modifier,))
+    return Addition([Term(template.name, (template,), "signal")], [unit_nuisance(name)], [])
 
 
 def signal_events(signal: Any) -> float:
     """Return the events of a peak or a template at ``mu = 1``."""
-    if isinstance(signal, Peak):
-        return signal.events
-    return float(read_spectrum(signal, "the signal").values.sum())
-
-
-def _nominal(channel: Channel, signal: Any, grid: Grid) -> tuple[Curve, Histogram]:
-    if isinstance(signal, Peak):
-        curve = signal.on(grid)
-        start = np.array([[parameter.start for parameter in curve.parameters]])
-        return curve, Histogram(np.array(curve(start).total[0]), channel.axes)
     if isinstance(signal, Shape):
-        raise InputError(f"a signal is a peak or a histogram, and {signal} is a background shape")
-    template = read_spectrum(signal, "the signal")
-    return Fixed(template.values), template
-
-
-def _checked(modifiers: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    given = [modifiers] if isinstance(modifiers, Mapping) else list(modifiers)
-    listed = [{"data": None, **each} if isinstance(each, Mapping) else each for each in given]
-    if listed:
-        sample = {"name": "signal", "data": [0.0], "modifiers": listed}
-        validate({"channels": [{"name": "spectrum", "samples": [sample]}]}, "model")
-    if any(each["type"] == "lumi" for each in listed):
-        raise InputError(
-            "a lumi modifier has its width in a measurement: use a normsys on the signal"
-        )
-    return list(listed)
-
-
-def _factorised(sample: Sample, curve: Curve, names: tuple[str, ...]) -> list[Sample]:
-    """Write the sample as its modifiers times the curve, which is cheaper to evaluate."""
-    kinds = {modifier.kind for modifier in sample.modifiers}
-    if not names and kinds & {"histosys", *PER_BIN}:
-        return [sample]
-    factors = tuple(modifier for modifier in sample.modifiers if modifier.kind != "histosys")
-    ones = np.ones(sample.nominal.size if kinds & {*PER_BIN} else 1)
-    product = Sample(sample.name, ones, factors, curve, names)
-    if "histosys" not in kinds:
-        return [product]
-    # A histosys adds to a moving peak what it would add to the nominal one.
-    shifts = tuple(
-        replace(m, data=tuple(side - sample.nominal for side in m.data))
-        if m.kind == "histosys"
-        else m
-        for m in sample.modifiers
-    )
-    return [product, Sample("signal shifts", np.zeros(sample.nominal.size), shifts)]
+        events = getattr(signal, "events", None)
+        return 1.0 if events is None else nominal(events, "the events")
+    return float(read_spectrum(signal, "the signal").values.sum())

@@ -1,17 +1,22 @@
 """Models of a one-dimensional spectrum."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from hepgof.axes import read_spectrum
-from hepgof.builders.backgrounds import background_for, grid_of
-from hepgof.builders.blinding import hold_hidden_signal
-from hepgof.builders.signal import POI, signal_for, spurious_for
-from hepgof.errors import InputError
+from hepgof.builders.assembly import assemble
+from hepgof.builders.backgrounds import grid_of, with_background
+from hepgof.builders.laying import Addition
+from hepgof.builders.signal import (
+    Signals,
+    named_signals,
+    require_events,
+    signal_pieces,
+    signals_for,
+    spurious_for,
+)
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
 from hepgof.models.model import Model, refuse_size
-from hepgof.parameters import merge_parameters
 
 
 def spectrum(
@@ -34,12 +39,16 @@ def spectrum(
         A one-dimensional UHI histogram, or a ``(counts, edges)`` pair. Data whose
         variances differ from their values get the scaled Poisson of Bohm and Zech.
     background
-        A shape, a histogram, or an `Envelope` of those.
+        A shape, a histogram, an `Envelope` of those or a `Sample`; or a list or a
+        dictionary of them, which add. A shape has a free yield, and so has a histogram that
+        stands alone. A peak or a histogram whose `Sample` says anything about its size keeps
+        that size. Beside others, a sample's name follows the channel's in its parameters.
     signal
-        A peak or a histogram. Its strength ``mu`` may go negative, as far as no bin's
-        rate does. If most of the signal is blind, ``mu`` is held at 0.
+        A peak, a histogram or a `Sample`; a list of them, which share the strength ``mu``;
+        or a dictionary, which gives each key a strength ``mu_<key>``. A strength may go
+        negative, as far as no bin's rate does. If most of its signal is blind, it is held at 0.
     signal_modifiers
-        pyhf modifier dictionaries that act on the signal.
+        pyhf modifier dictionaries that act on every signal.
     spurious
         The width, in events, of a further yield with the signal's nominal shape and a
         normal constraint about 0: see `spurious_signal`.
@@ -57,30 +66,22 @@ def spectrum(
     histogram = read_spectrum(data, "the data")
     refuse_size(histogram.values.size)
     channel = observe(name, histogram, blind_channels(blind, [name])[name], likelihood)
-    return describe_channel(channel, background, signal, signal_modifiers, spurious, centres)
+    signals = named_signals(signal, signal_modifiers)
+    return describe_channel(channel, background, signals, spurious, centres)
 
 
 def describe_channel(
     channel: Channel,
     background: Any,
-    signal: Any,
-    modifiers: Iterable[Mapping[str, Any]],
+    signals: Signals,
     spurious: float = 0.0,
     centres: bool = False,
 ) -> Model:
     """Return the model of one channel's data. The arguments are those of `spectrum`."""
     grid = grid_of(channel, centres=centres)
-    parts = [background_for(channel, background, grid)]
-    if signal is not None:
-        parts.insert(0, signal_for(channel, signal, modifiers, grid))
-    elif modifiers or spurious:
-        raise InputError("signal_modifiers and spurious need a signal")
-    if spurious:
-        parts.insert(1, spurious_for(channel, signal, spurious, grid))
-    model = Model(
-        [replace(channel, samples=tuple(s for part in parts for s in part.samples), grid=grid)],
-        merge_parameters([spec for part in parts for spec in part.specs]),
-        poi=None if signal is None else POI,
-        choices=parts[-1].choices,
-    )
-    return hold_hidden_signal(model)
+    channel, added = with_background(channel, background, grid)
+    pieces = signal_pieces(channel, signals, grid)
+    require_events(pieces, grid)
+    parts = [signals_for(channel, pieces)]
+    parts += [spurious_for(channel, pieces, spurious)] if spurious else []
+    return assemble([(channel, Addition.of(parts), added)], signals)

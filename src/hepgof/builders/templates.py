@@ -1,14 +1,13 @@
 """Histograms as samples, with their statistical uncertainty if they store one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Floats, require_counts, require_finite
 from hepgof.axes import Axis, Histogram
-from hepgof.models.samples import Modifier, Sample
+from hepgof.models.factors.histfactory import Modifier
 from hepgof.models.weights import signs, summed_scale
 from hepgof.parameters import Constraint, Parameter
 
@@ -31,21 +30,13 @@ class Nuisances(NamedTuple):
     specs: list[Parameter]
     nominals: list[Floats]
 
-    def on(self, sample: Sample, position: int = 0) -> Sample:
-        """Return the sample of the template at `position`, with its uncertainty."""
-        modifiers = (*sample.modifiers, self.modifier)
-        return replace(sample, nominal=self.nominals[position], modifiers=modifiers)
 
-
-def template_spec(
-    name: str, template: Histogram, axes: Sequence[Axis], what: str
-) -> dict[str, Any]:
-    """Check a template, and return its pyhf sample dictionary without any modifier."""
+def require_template(template: Histogram, axes: Sequence[Axis], what: str) -> None:
+    """Refuse a histogram that cannot describe data with these `axes`."""
     template.require_axes(tuple(axes), what)
     require_finite(template.values, what)
     if template.weighted and template.variances is not None:
         require_counts(template.variances, f"the variances of {what}")
-    return {"name": name, "data": template.values.ravel(), "modifiers": []}
 
 
 def statistical_nuisances(

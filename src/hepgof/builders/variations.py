@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from hepgof.arrays import Floats
-from hepgof.builders.backgrounds import NAME, background_for
+from hepgof.builders.backgrounds import with_background
+from hepgof.builders.laying import Addition
 from hepgof.errors import InputError, unknown
+from hepgof.models.channel import Channel
 from hepgof.models.model import Model
 from hepgof.parameters import merge_parameters
 
@@ -28,29 +30,37 @@ def with_backgrounds(model: Model, backgrounds: Mapping[str, Any]) -> Model:
     parts, added = [], []
     for part in model.parts:
         if part.grid and part.name in backgrounds:
-            added.append(background_for(part, backgrounds[part.name], part.grid))
-            part = replace(part, samples=tuple(s for s in part.samples if s.name != NAME))
+            part, own = _replaced(part, backgrounds[part.name])
+            added.append(own)
         parts.append(part)
-    needed = {name for part in parts for sample in part.samples for name in sample.parameters}
-    specs = [spec for spec in model.specs if spec.name in needed or spec.name == model.poi]
-    new = iter(added)
+    new = Addition.of(added)
+    kept = (
+        t for p in model.parts for t in p.terms if t.role != "fitted" or p.name not in backgrounds
+    )
+    needed = {*model.pois, *(name for term in kept for name in term.parameters)}
     return Model(
-        [p.adding(next(new).samples) if p.name in backgrounds else p for p in parts],
-        merge_parameters([*specs, *(spec for each in added for spec in each.specs)]),
-        poi=model.poi,
-        choices=[c for c in model.choices if c.name not in backgrounds]
-        + [choice for each in added for choice in each.choices],
+        parts,
+        merge_parameters([*(spec for spec in model.specs if spec.name in needed), *new.specs]),
+        pois=model.pois,
+        choices=[c for c in model.choices if c.name not in backgrounds] + new.choices,
         notes=model.notes,
     )
+
+
+def _replaced(channel: Channel, background: Any) -> tuple[Channel, Addition]:
+    assert channel.grid
+    name = next(term.name for term in channel.terms if term.role == "fitted")
+    rest = replace(channel, terms=tuple(term for term in channel.terms if term.role != "fitted"))
+    return with_background(rest, {name: background}, channel.grid)
 
 
 def channel_alone(model: Model, name: str, counts: Floats) -> Model:
     """Return one channel as a model of its own, with other counts in its visible bins."""
     part = model.parts[model.channels.index(name)]
-    needed = {each for sample in part.samples for each in sample.parameters}
+    needed = part.parameters
     return Model(
         [replace(part, observed=np.where(part.blind, 0, counts))],
         [spec for spec in model.specs if spec.name in needed],
-        poi=model.poi if model.poi in needed else None,
+        pois=[name for name in model.pois if name in needed],
         choices=[choice for choice in model.choices if choice.name == name],
     )

@@ -13,18 +13,22 @@ PEAKS = ("Gaussian", "CrystalBall", "DoubleCrystalBall", "Voigt")
 
 
 def read_family(
-    name: str, sqrt_s: float, known: Sequence[str] = shapes.FAMILIES
+    name: str, sqrt_s: float | None, known: Sequence[str] = shapes.FAMILIES
 ) -> tuple[str, Callable[..., Any]]:
     """Return a class of shapes with its proper name; case does not matter."""
     proper = {each.lower(): each for each in known}.get(name.lower())
     if proper is None:
         raise unknown("shape", name, known)
-    return proper, partial(shapes.Dijet, sqrt_s=sqrt_s) if proper == "Dijet" else getattr(
-        shapes, proper
-    )
+    return proper, partial(_dijet, sqrt_s=sqrt_s) if proper == "Dijet" else getattr(shapes, proper)
 
 
-def read_shape(phrase: str, sqrt_s: float) -> Any:
+def _dijet(parameters: int, *, sqrt_s: float | None) -> Any:
+    if sqrt_s is None:
+        raise InputError("Dijet needs its sqrt_s: pass --sqrt-s, in the unit of the axis")
+    return shapes.Dijet(parameters, sqrt_s=sqrt_s)
+
+
+def read_shape(phrase: str, sqrt_s: float | None) -> Any:
     """Read ``Name(1, 2, key=3)`` or ``Name:1,2,key=3``. Return None for a file's name."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\((.*)\)|:(.*))?\s*", phrase)
     if not match:

@@ -1,7 +1,7 @@
 """The model that a command's options describe."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Job:
     blind_channels: Sequence[str] = ()
     span: tuple[float, float] | None = None
     rebin: int = 1
-    sqrt_s: float = 13000.0
+    sqrt_s: float | None = None
     signals: Sequence[str] = ()
     windows: Sequence[tuple[float, float]] = ()
     backgrounds: Sequence[str] = ()
@@ -178,7 +178,7 @@ class Job:
         """Return the model with every peak moved to `mass`."""
         if not all(isinstance(each, Peak) for each in self.signal_of.values()):
             raise InputError("--masses needs a peak as the --signal")
-        return self.model({name: replace(peak, mean=mass) for name, peak in self.signal_of.items()})
+        return self.model({name: peak.moved(mass) for name, peak in self.signal_of.items()})
 
 
 def mass_points(masses: tuple[float, float, float]) -> Any:

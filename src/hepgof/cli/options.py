@@ -51,7 +51,7 @@ workspace = _all(
 histogram = _all(
     click.option("--range", "span", type=(float, float), metavar="LOW HIGH", help="Bins to use."),
     click.option("--rebin", type=click.IntRange(min=1), default=1, help="Bins to join into one."),
-    click.option("--sqrt-s", type=float, default=13000.0, help="For Dijet, in the axis's unit."),
+    click.option("--sqrt-s", type=float, help="Needed for Dijet, in the axis's unit."),
     click.option(
         "--signal",
         "signals",

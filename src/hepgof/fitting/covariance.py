@@ -72,7 +72,10 @@ def _invert(hessian: Floats, linear: Floats) -> tuple[Floats, Bools] | None:
 def rough_error(model: Model, record: ObservedFit, column: int) -> float:
     """Return an error of the right size for one parameter, even where it has no parabola."""
     curvature = model.objective(record.best.values, model.observed).diagonal()[0, column]
-    alone = min(math.sqrt(2 / max(curvature, 1e-100)), 1e3 * max(abs(record.point[column]), 1))
+    alone = min(
+        math.sqrt(2 / max(curvature, 1e-100)),
+        1e3 * max(abs(record.point[column]), model.units[column]),
+    )
     position = model.active(record.point)[:column].sum()
     error = math.sqrt(abs(covariance(model, record)[0][position, position]))
     return float(min(max(error, alone), 1e3 * alone))

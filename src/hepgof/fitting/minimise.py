@@ -7,11 +7,11 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import unknown
 from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
-from hepgof.fitting.kinks import across_kinks, smooth_piece
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
-from hepgof.fitting.wells import other_wells
 from hepgof.models.model import Model
+from hepgof.models.restarts import Reached
+from hepgof.models.restarts.piecewise import smooth_piece
 
 AGREEMENT = 1e-3
 """A fit that MIGRAD and a fresh descent cannot improve by this much has also converged."""
@@ -115,7 +115,7 @@ def minimise(
         return _by_migrad(problem, start)
     minima = _local_minima(problem, start)
     rows = np.arange(len(data))
-    for _ in range(MAX_RESTARTS if model.multimodal and precision.restarts else 0):
+    for _ in range(MAX_RESTARTS if model.restarts and precision.restarts else 0):
         tried, starts = _restarts(problem.rows(rows), minima.values[rows])
         if not tried.size:
             break
@@ -134,7 +134,7 @@ def _local_minima(problem: Problem, start: Floats) -> Minima:
     """Descend to the nearest minimum, minding unphysical starts, the edge and kinks."""
     model, data, low, high, tolerance = problem
     if model.kinks:
-        low, high = smooth_piece(model, start, low, high)
+        low, high = smooth_piece(model.kinks, start, low, high)
     empty = ((data[:, : model.bins] < BARRIERS[0]) & model.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
     descent = descend(
@@ -167,23 +167,9 @@ def _local_minima(problem: Problem, start: Floats) -> Minima:
 
 def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
     """Return the rows that may have a lower minimum, each with a start towards it."""
-    model = problem.model
+    reached = Reached(values, problem.data, problem.low, problem.high)
     found = [(np.empty(0, dtype=np.intp), values[:0])]
-    if model.kinks:
-        found += across_kinks(model, values, problem.data)
-    if model.one_sided[0].size:
-        found.append(other_wells(model, values, problem.data))
-    for region in model.objective.regions:
-        for shaped, rows in region.rates.curves(values):
-            if shaped.curve.multimodal:
-                counts = region.likelihood.binned(problem.data[rows][:, region.where])
-                expected = region.rates(values[rows]).total[:, : counts.shape[1]]
-                these, own = shaped.curve.restarts(
-                    values[rows][:, shaped.columns], counts, expected
-                )
-                starts = values[rows[these]]
-                starts[:, shaped.columns] = own
-                found.append((rows[these], starts))
+    found += [each for restart in problem.model.restarts for each in restart(reached)]
     rows, starts = (np.concatenate(each) for each in zip(*found, strict=True))
     starts = np.clip(starts, problem.low[rows], problem.high[rows])
     moved = (starts != values[rows]).any(axis=1)

@@ -72,6 +72,15 @@ class Deviance:
         gradients = np.where(valid[:, None], local.gradient[:, self.columns], centre)
         return np.where(valid, ends, values[moved]), gradients
 
+    def quoted(self) -> "Deviance":
+        """Return the cost in the parameters as they are quoted, however correlated they are."""
+        model = self.model.aligned(self.model.parameters)
+        if model is self.model:
+            return self
+        point, free = self.model.quoted(self.point), model.support.free
+        low, high = (np.where(free, bound, point) for bound in model.limits[:2])
+        return Deviance(model, self.data[0], point, (low, high))
+
     def full(self, values: Floats) -> Floats:
         """Return the model's point for an array of the active parameters."""
         point = self.point.copy()
@@ -96,7 +105,7 @@ def _widths(model: Model, points: Floats, data: Floats) -> Floats:
 
 
 def _widest(model: Model, points: Floats) -> Floats:
-    return np.asarray(np.minimum(model.limits[2], np.maximum(abs(points), 1)))
+    return np.asarray(np.minimum(model.limits[2], np.maximum(abs(points), model.units)))
 
 
 def at_bound(model: Model, points: Floats, data: Floats) -> Bools:

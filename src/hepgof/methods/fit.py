@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hepgof.arrays import Bools, Floats
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.axes import Axis
 from hepgof.builders.combine import as_model
 from hepgof.errors import FitError
@@ -38,7 +38,7 @@ class ChannelFit:
     variances
         Those of the data, unless they are plain counts.
     background
-        The prediction with the parameter of interest at 0, if there is one.
+        The prediction without any signal, a spurious one included; None if it has none.
     positions
         Where measurements or unbinned events lie on the axis. `observed` then holds
         the events in narrow bins.
@@ -118,7 +118,7 @@ class FitResult(Result):
         parameter is fixed, so its first use runs MIGRAD and HESSE. It is None if no
         parameter floats or more than 1000 do, and in a result that was loaded.
         """
-        return migrad(self.cost, strategy=1) if self.cost else None
+        return migrad(self.cost.quoted(), strategy=1) if self.cost else None
 
     @property
     def pulls(self) -> dict[str, float]:
@@ -199,7 +199,8 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
     point, active = record.point, model.active(record.point).nonzero()[0]
     names, free = [model.specs[i].name for i in active], model.support.free[active]
     matrix, known = covariance(model, record)
-    remarks = _widen(model, record, matrix, known)
+    remarks = [each for poi in model.pois for each in _widen(model, record, poi, matrix, known)]
+    _quote(model, active, matrix, known)
     errors = {n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)}
     constraints = model.constraints
     floating = np.isin(constraints.columns, active[free])
@@ -210,7 +211,7 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
         strict=True,
     )
     return FitResult(
-        values=dict(zip(names, point[active].tolist(), strict=True)),
+        values=dict(zip(names, model.quoted(point)[active].tolist(), strict=True)),
         errors=errors,
         covariance=matrix,
         deviance=float(record.best.deviance[0]),
@@ -228,14 +229,24 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
     )
 
 
-def _widen(model: Model, record: ObservedFit, matrix: Floats, known: Bools) -> list[str]:
-    """Give the parameter of interest its envelope's error, in place; or say why it has none.
+def _quote(model: Model, active: Ints, matrix: Floats, known: Bools) -> None:
+    """Turn the covariance of the `active` coordinates into that of the parameters, in place."""
+    for columns, basis in model.bases:
+        if np.isin(columns, active).all():
+            own = np.searchsorted(active, columns)
+            matrix[own] = basis @ matrix[own]
+            matrix[:, own] = matrix[:, own] @ basis.T
+            known[own] = ((basis == 0) | known[own]).all(axis=1)
+
+
+def _widen(model: Model, record: ObservedFit, poi: str, matrix: Floats, known: Bools) -> list[str]:
+    """Give a parameter of interest its envelope's error, in place; or say why it has none.
 
     Its row and column are scaled, which keeps the correlations and the other errors.
     """
-    if model.poi is None or all(len(choice.allowed) == 1 for choice in model.choices):
+    if all(len(choice.allowed) == 1 for choice in model.choices):
         return []
-    column, active = model.index[model.poi], model.active(record.point)
+    column, active = model.index[poi], model.active(record.point)
     if not (model.support.free & active)[column]:
         return []
     i = active[:column].sum()
@@ -243,10 +254,10 @@ def _widen(model: Model, record: ObservedFit, matrix: Floats, known: Bools) -> l
         error = envelope_error(model, record, column)
     except FitError as failure:
         known[i] = False
-        return [f"{model.poi} has no error: {failure}"]
+        return [f"{poi} has no error: {failure}"]
     if error is None:
         known[i] = False
-        return [f"{model.poi} has no error: the envelope does not rise by 1 within its bounds"]
+        return [f"{poi} has no error: the envelope does not rise by 1 within its bounds"]
     factor = error / math.sqrt(matrix[i, i]) if known[i] else 0.0
     matrix[i] *= factor
     matrix[:, i] *= factor
@@ -261,10 +272,10 @@ def _resting(model: Model, point: Floats) -> tuple[str, ...]:
 
 def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
     """Return each channel's data, and its prediction at `point`."""
-    points = np.tile(point, (2, 1))
-    if model.poi:
-        points[1, model.index[model.poi]] = 0
-    expected, background = model.objective.expected(points)
+    expected, background = (
+        model.objective.expected(point[None])[0],
+        model.background(point[None])[0],
+    )
     return {
         part.name: ChannelFit(
             axes=part.axes,
@@ -285,22 +296,19 @@ def describe(
     model: Model, point: Floats, errors: Mapping[str, float | None] | None = None
 ) -> tuple[str, ...]:
     """Say what the parameter of interest did, and what else a reader must know."""
-    notes, resting = ["no parameter of interest"], _resting(model, point)
-    if model.poi:
-        column = model.index[model.poi]
-        value, error = point[column], (errors or {}).get(model.poi)
+    notes, resting = ["no parameter of interest"] * (not model.pois), _resting(model, point)
+    for poi in model.pois:
+        column = model.index[poi]
+        value, error = model.quoted(point)[column], (errors or {}).get(poi)
         if model.support.free[column]:
-            notes = [
-                f"{model.poi} floats: {measured(value, error)}"
-                + ", at its bound" * (model.poi in resting)
-            ]
+            notes.append(
+                f"{poi} floats: {measured(value, error)}" + ", at its bound" * (poi in resting)
+            )
+        elif model.fixed[column]:
+            notes.append(f"{poi} is fixed at {value:g}")
         else:
-            notes = [
-                f"{model.poi} is fixed at {value:g}"
-                if model.fixed[column]
-                else f"{model.poi} acts on no bin that is used"
-            ]
-    if others := [name for name in resting if name != model.poi]:
+            notes.append(f"{poi} acts on no bin that is used")
+    if others := [name for name in resting if name not in model.pois]:
         notes.append(f"at a bound: {listed(others)}")
     if picks := model.picks(point):
         notes.append(
@@ -403,7 +411,7 @@ def fit_many(
     }
     return ManyFits(
         parameters=tuple(model.parameters),
-        values=found["values"][:, : len(model.specs)],
+        values=model.quoted(found["values"])[:, : len(model.specs)],
         deviance=found["deviance"],
         converged=found["converged"],
         choice=picks or None,

@@ -30,7 +30,7 @@ def released(
             f"{name!r} is held fixed because the signal region is blind: there is nothing to "
             "measure, but hepgof.asimov gives a model that shows what to expect"
         )
-    model = model.fix({name: None}) if model.fixed[column] else model
+    model = model.fix({name: None}) if model.fixed[column] else model.aligned([name])
     if not model.support.free[column]:
         raise InputError(f"{name!r} acts on no bin that is used")
     if not all(

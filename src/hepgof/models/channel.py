@@ -1,7 +1,7 @@
 """A channel: observed counts, and the samples that are to describe them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ from hepgof.errors import InputError, unknown
 from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.likelihoods.chi_squares import Neyman, Pearson
 from hepgof.models.likelihoods.poisson import POISSON, Multinomial, Poisson
-from hepgof.models.samples import ForeignSample, Sample
+from hepgof.models.terms import Term
 from hepgof.models.weights import SIGNIFICANT, weight_scale
 from hepgof.shapes.base import Grid
 
@@ -41,7 +41,7 @@ class Channel:
     observed: Floats
     blind: Bools
     likelihood: Likelihood = POISSON
-    samples: tuple[Sample | ForeignSample, ...] = ()
+    terms: tuple[Term, ...] = ()
     grid: Grid | None = None
 
     @property
@@ -54,9 +54,14 @@ class Channel:
         """The number of bins on its axes."""
         return math.prod(map(len, self.axes))
 
-    def adding(self, samples: Sequence[Sample | ForeignSample]) -> "Channel":
-        """Return the channel with further samples."""
-        return replace(self, samples=(*self.samples, *samples))
+    @property
+    def parameters(self) -> set[str]:
+        """The names of the parameters that it depends on."""
+        return {name for term in self.terms for name in term.parameters}
+
+    def adding(self, terms: Iterable[Term]) -> "Channel":
+        """Return the channel with further terms."""
+        return replace(self, terms=(*self.terms, *terms))
 
 
 def observe(

@@ -52,6 +52,10 @@ class Choice:
             raise unknown(f"member of envelope {self.name!r},", member, self.members)
         return replace(self, fixed=self.members.index(str(member)))
 
+    def without(self, names: Collection[str]) -> "Choice":
+        """Return the choice with `names` belonging to no member: they are always there."""
+        return replace(self, own=tuple(own.difference(names) for own in self.own))
+
     def named_by(self, names: Collection[str]) -> int:
         """Return the one member whose own parameters are those among `names`."""
         given = frozenset().union(*self.own).intersection(names)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from hepgof.identity import Identity, identify, rounded
+from hepgof.models.factors.histfactory import Template
+from hepgof.models.factors.rotated import Rotated
+from hepgof.models.factors.shaped import Shaped
 from hepgof.models.model import Model
-from hepgof.models.samples import Sample
-from hepgof.shapes.base import Curve
 
 PROBE_BITS = 8
 """Starting values come from rough fits, of which machines share only the first digits."""
@@ -15,7 +16,7 @@ PROBE_BITS = 8
 
 def identity(thing: Any) -> Identity:
     """Identify models, users' functions, or anything made of them."""
-    return identify(thing, {Model: _definition, Sample: _sample, Curve: _curve})
+    return identify(thing, {Model: _definition, Template: _sample, Shaped: _curve, Rotated: _curve})
 
 
 def fingerprint(thing: Any) -> str:
@@ -29,15 +30,15 @@ def _definition(model: Model) -> tuple[Any, ...]:
     probes = np.clip(rounded(model.probes, PROBE_BITS), low, high)
     with np.errstate(all="ignore"):
         rates = model.objective.expected(np.where(model.fixed, model.probes, probes))
-    parameters = repr(model.parameters), model.poi, model.fixed, low, high, model.constraints
+    parameters = repr(model.parameters), model.pois, model.fixed, low, high, model.constraints
     return model.parts, model.choices, parameters, rates
 
 
-def _curve(curve: Curve) -> str:
+def _curve(curve: Shaped | Rotated) -> str:
     return identify(curve).structure
 
 
-def _sample(sample: Sample) -> tuple[Any, ...]:
+def _sample(sample: Template) -> tuple[Any, ...]:
     """Take the modifiers together: one by one they would cost more than a fit."""
     names = repr([(each.kind, each.name, each.parameters) for each in sample.modifiers])
     data = [each.data for each in sample.modifiers if each.data is not None]

@@ -3,9 +3,10 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,10 +17,19 @@ from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice
 from hepgof.models.constraints import Constraints, with_auxiliary
+from hepgof.models.factors.base import Layout
+from hepgof.models.factors.rotated import aligned, fitted_from, mixed
 from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.objective import Objective
-from hepgof.models.regions import build_regions
-from hepgof.models.support import Support, find_one_sided, find_support, probe_points
+from hepgof.models.rates import Component
+from hepgof.models.regions import build_rates, build_regions
+from hepgof.models.restarts import Restart
+from hepgof.models.restarts.one_sided import OtherSide
+from hepgof.models.restarts.own import OfFactors
+from hepgof.models.restarts.piecewise import OtherPieces
+from hepgof.models.restarts.positions import OtherPositions
+from hepgof.models.support import Support, find_support, probe_points
+from hepgof.models.terms import Term
 from hepgof.parameters import Parameter
 
 MAX_BINS = 200_000
@@ -40,8 +50,8 @@ class Model:
 
     Attributes
     ----------
-    poi
-        The name of the parameter of interest, or None.
+    pois
+        The names of the parameters of interest.
     notes
         How the input was understood, for the headings of results.
     """
@@ -51,12 +61,12 @@ class Model:
         parts: Sequence[Channel],
         specs: Sequence[Parameter],
         *,
-        poi: str | None = None,
+        pois: Sequence[str] = (),
         choices: Sequence[Choice] = (),
         notes: Sequence[str] = (),
     ) -> None:
         self.parts, self.specs, self.choices = tuple(parts), tuple(specs), tuple(choices)
-        self.poi, self.notes = poi, tuple(notes)
+        self.pois, self.notes = tuple(pois), tuple(notes)
         ends = np.cumsum([part.size for part in parts]).tolist()
         self.slices = {p.name: slice(end - p.size, end) for p, end in zip(parts, ends, strict=True)}
         self.bins: int = ends[-1]
@@ -79,6 +89,11 @@ class Model:
             f"<hepgof.Model: {len(self.parts)} channel(s), {self.bins} bins, "
             f"{len(self.specs)} parameters, poi={self.poi!r}>"
         )
+
+    @property
+    def poi(self) -> str | None:
+        """The first parameter of interest, which methods take by default; or None."""
+        return self.pois[0] if self.pois else None
 
     @property
     def parameters(self) -> list[str]:
@@ -126,6 +141,11 @@ class Model:
         return low, high, scale
 
     @cached_property
+    def units(self) -> Floats:
+        """The typical size of each entry of a point, for where it is near 0."""
+        return np.array([spec.unit for spec in self.specs] + [1.0] * len(self.choices))
+
+    @cached_property
     def fixed(self) -> Bools:
         """Which entries of a point are fixed. No continuous fit moves a choice."""
         fixed = [spec.fixed or spec.low == spec.high for spec in self.specs]
@@ -139,7 +159,9 @@ class Model:
     @cached_property
     def probes(self) -> Floats:
         """A few ordinary points, at which the model shows what it can do."""
-        return probe_points(self.start, self.limits, self.fixed, [c.allowed for c in self.choices])
+        return probe_points(
+            self.start, self.limits, self.units, self.fixed, [c.allowed for c in self.choices]
+        )
 
     @cached_property
     def support(self) -> Support:
@@ -153,20 +175,27 @@ class Model:
         return [(i, kink) for i, spec in enumerate(self.specs) for kink in spec.kinks]
 
     @cached_property
-    def one_sided(self) -> tuple[Ints, Floats]:
-        """The nuisances that may have a minimum on each side of 0: see `find_one_sided`."""
-        nuisances = self.support.free & self.constrained & (self.limits[2] == 1)
-        return find_one_sided(
-            self.objective, self.start, nuisances, self.counted & self.support.used
-        )
+    def restarts(self) -> list[Restart]:
+        """Each reason why a local minimum may not be the lowest."""
+        objective, (used, free), (low, high, scale) = self.objective, self.support, self.limits
+        found: list[Restart | None] = [
+            OfFactors(r) for r in objective.regions if r.rates.multimodal
+        ]
+        found.append(OtherPieces(objective, self.kinks, self.counted) if self.kinks else None)
+        nuisances = free & self.constrained & (scale == 1)
+        found.append(OtherSide.of(objective, self.start, nuisances, self.counted & used))
+        for i, spec in enumerate(self.specs):
+            if free[i] and spec.stride < math.inf:
+                grid = low[i], high[i], spec.stride
+                found.append(
+                    OtherPositions.of(objective, self._ordinary, i, grid, free, self.counted)
+                )
+        return [each for each in found if each]
 
     @cached_property
-    def multimodal(self) -> bool:
-        """Whether a local minimum calls for restarts."""
-        curves = (getattr(s, "curve", None) for part in self.parts for s in part.samples)
-        return bool(self.kinks or self.one_sided[0].size) or any(
-            curve and curve.multimodal for curve in curves
-        )
+    def _ordinary(self) -> Floats:
+        """The start, with a strength or a yield that starts at 0 moved off it."""
+        return np.where((self.start == 0) & ~self.constrained, self.probes[0], self.start)
 
     @cached_property
     def block(self) -> int:
@@ -183,7 +212,7 @@ class Model:
         rest = [name for name in self.slices if not any(name in names for names, _ in groups)]
         groups += [(tuple(rest), [])] if rest else []
         parts = [[part for part in self.parts if part.name in names] for names, _ in groups]
-        needs = [{name for p in each for s in p.samples for name in s.parameters} for each in parts]
+        needs = [{name for part in each for name in part.parameters} for each in parts]
         users = Counter(name for names in needs for name in names)
         auxiliary = dict(
             zip(self.constraints.columns, range(self.bins, self.data.size), strict=True)
@@ -196,7 +225,7 @@ class Model:
                 for s in self.specs
                 if s.name in names
             ]
-            model = Model(channels, specs, poi=self.poi, choices=choices)
+            model = Model(channels, specs, pois=self.pois, choices=choices)
             columns = np.array([self.index[name] for name in model.index], dtype=np.intp)
             entries = [np.r_[self.slices[name]] for name in model.channels]
             entries.append(
@@ -205,6 +234,24 @@ class Model:
             shared = np.array([users[name] > 1 for name in model.index], dtype=bool)
             found.append(Category(model, columns, np.concatenate(entries), shared))
         return found
+
+    def background(self, points: Floats) -> Floats:
+        """Return the expected counts without any signal."""
+        points = points.copy()
+        points[:, [self.index[name] for name in self.pois]] = 0
+        expected = self.objective.expected(points)
+        for part in self.parts:
+            # A spurious signal is the one kind that no strength scales.
+            rest = [
+                t for t in part.terms if t.role == "signal" and not {*self.pois} & {*t.parameters}
+            ]
+            if rest:
+                expected[:, self.cells[part.name]] -= self.rates_of(part, rest)(points).total
+        return expected
+
+    def rates_of(self, part: Channel, terms: Sequence[Term]) -> Component:
+        """Compile some of a channel's terms on their own."""
+        return build_rates({0: terms}, Layout(part.cells, self.index), np.empty(0, dtype=np.intp))
 
     def active(self, point: Floats) -> Bools:
         """Say which entries of `point` are parameters of the members that it picks."""
@@ -255,12 +302,13 @@ class Model:
             return self
         if not isinstance(values, Mapping):
             raise InputError(f"fixed must map names to values, as in {{'mu': 0}}, not {values!r}")
-        specs = list(self.specs)
+        model = self.aligned(values)
+        specs = list(model.specs)
         for name, value in values.items():
             group = [i for each, i in self.index.items() if each.startswith(f"{name}[")]
             for i in group or [self.column(name)]:
                 specs[i] = _fixed_at(specs[i], value)
-        return self.variant(specs=tuple(specs))
+        return model.variant(specs=tuple(specs))
 
     def choose(self, choice: Any) -> "Model":
         """Return the model with envelopes fixed at one member.
@@ -285,10 +333,46 @@ class Model:
 
     def within(self, name: str, low: float, high: float) -> "Model":
         """Return the model with other bounds on one parameter."""
-        specs, column = list(self.specs), self.column(name)
+        model, column = self.aligned([name]), self.column(name)
+        specs = list(model.specs)
         start = min(max(specs[column].start, low), high)
         specs[column] = replace(specs[column], low=low, high=high, start=start)
-        return self.variant(specs=tuple(specs))
+        return model.variant(specs=tuple(specs))
+
+    @cached_property
+    def bases(self) -> list[tuple[Ints, Floats]]:
+        """The columns of a point that hold combined parameters, with their `Factor.basis`."""
+        factors = (f for part in self.parts for term in part.terms for f in term.factors)
+        found = {f.parameters: f.basis for f in factors if f.basis is not None}
+        return [(np.array([self.index[n] for n in names]), basis) for names, basis in found.items()]
+
+    def quoted(self, points: Floats) -> Floats:
+        """Return points, or changes of them, with each parameter as physicists write it."""
+        points = points.copy()
+        for columns, basis in self.bases:
+            points[..., columns] = points[..., columns] @ basis.T
+        return points
+
+    def aligned(self, names: Collection[str]) -> "Model":
+        """Return the model in whose points the `names` stand as they are quoted."""
+        if not self.bases:
+            return self
+        parts, specs = [], {spec.name: spec for spec in self.specs}
+        for part in self.parts:
+            terms = []
+            for term in part.terms:
+                factors = tuple(aligned(factor, names) for factor in term.factors)
+                terms.append(replace(term, factors=factors))
+                for old, new in zip(term.factors, factors, strict=True):
+                    if new is not old and old.basis is not None:
+                        moved = compress(new.definitions, mixed(old.basis))
+                        specs |= {spec.name: spec for spec in moved}
+            parts.append(replace(part, terms=tuple(terms)))
+        if (*specs.values(),) == self.specs:
+            return self
+        return Model(
+            parts, [*specs.values()], pois=self.pois, choices=self.choices, notes=self.notes
+        )
 
     def with_data(self, data: ArrayLike) -> "Model":
         """Return the model with other data: the counts, with or without auxiliary data."""
@@ -315,7 +399,8 @@ class Model:
         Parameters left out of a mapping keep their starting values. Without a
         `choice`, each envelope picks the member whose parameters the mapping names.
         """
-        point = self.choose(choice).start.copy()
+        start = self.choose(choice).start
+        point = self.quoted(start)
         if isinstance(values, Mapping):
             point[[self.column(name) for name in values]] = as_floats([*values.values()], "values")
             for each in self.choices if choice is None else ():
@@ -326,6 +411,9 @@ class Model:
                 raise InputError(f"{listed.size} values for {len(self.specs)} parameters")
             point[: listed.size] = listed
         require_finite(point, "values", "parameter")
+        for columns, basis in self.bases:
+            same = np.array_equal(point[columns], self.quoted(start)[columns])
+            point[columns] = start[columns] if same else fitted_from(basis, point[columns])
         return point
 
     def expected(self, values: Mapping[str, float] | ArrayLike, *, choice: Any = None) -> Floats:
@@ -454,8 +542,7 @@ class Model:
         """
         from hepgof.models.to_pyhf import export
 
-        chosen = self.choose(choice)
-        return export(chosen.parts, chosen.specs, chosen.choices, self.poi)
+        return export(self.choose(choice))
 
 
 class Category(NamedTuple):

@@ -97,9 +97,9 @@ class Objective:
         self.regions, self.constraints = regions, constraints
         starts = np.cumsum([0] + [region.bins.size for region in regions])
         self.bins = int(starts[-1])
-        self.local_columns = np.concatenate([r.rates.local_columns for r in regions])
+        self.local_columns = np.concatenate([r.local_columns for r in regions])
         self.local_bins = np.concatenate(
-            [r.rates.local_bins + start for r, start in zip(regions, starts, strict=False)]
+            [r.local_bins + start for r, start in zip(regions, starts, strict=False)]
         )
         self.order = np.concatenate([region.bins for region in regions])
 
@@ -110,6 +110,24 @@ class Objective:
             for region in self.regions:
                 expected[:, region.where] = region.rates(values).total
         return expected
+
+    def jacobian(self, values: Floats, columns: Ints) -> tuple[Floats, Floats]:
+        """Return the expected counts, and their derivatives ``(batch, columns, bins)``."""
+        expected = np.empty((len(values), self.bins))
+        # One further row takes the derivatives that are not wanted.
+        jacobian = np.zeros((len(values), columns.size + 1, self.bins))
+        position, rows = np.full(values.shape[1], columns.size), np.arange(len(values))
+        position[columns] = np.arange(columns.size)
+        for region in self.regions:
+            with np.errstate(all="ignore"):
+                rates = region.rates(values)
+            own = np.zeros((*jacobian.shape[:2], region.bins.size))
+            for c, places in enumerate(position[rates.columns].T):
+                own[rows, places] += rates.first[:, c]
+            if rates.local is not None:
+                own[:, position[region.local_columns], region.local_bins] += rates.local
+            expected[:, region.where], jacobian[:, :, region.where] = rates.total, own
+        return expected, jacobian[:, :-1]
 
     def __call__(self, values: Floats, data: Floats) -> Expansion:
         """Expand the deviance of each row of `data` about the same row of `values`."""
@@ -123,8 +141,7 @@ class Objective:
         # A trial step may overflow. Its deviance is then not finite, and it is rejected.
         with np.errstate(all="ignore"):
             for region in self.regions:
-                component = region.rates
-                terms, rates = region.likelihood.expand(data[:, region.where], component, values)
+                terms, rates = region.likelihood.expand(data[:, region.where], region.rates, values)
                 deviance += terms.deviance
                 first = plain(rates.first)
                 columns = rates.columns
@@ -133,12 +150,15 @@ class Objective:
                 _chain(first, columns, terms.slope, gradient)
                 if rates.second is not None:
                     _chain(rates.second, columns, terms.slope, bend)
-                if rates.local.size:
-                    slope = terms.slope.take(component.local_bins, axis=1)
-                    gradient[:, component.local_columns] += rates.local * slope
+                slots = (
+                    np.zeros((size, region.local_bins.size)) if rates.local is None else rates.local
+                )
+                if slots.size:
+                    slope = terms.slope.take(region.local_bins, axis=1)
+                    gradient[:, region.local_columns] += slots * slope
                 panels.append(first.shape[1:])
                 flat = first.reshape(size, -1)
-                pieces.append((rates.total, terms.weight, flat, columns, rates.local))
+                pieces.append((rates.total, terms.weight, flat, columns, slots))
             # The fitter needs a positive curvature, so a parameter's own second
             # derivative may cancel only a part of its constraint's.
             curvature += np.maximum(bend, -0.5 * curvature)

@@ -1,20 +1,19 @@
 """Expected counts with their derivatives, and how the parts of a channel add up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
 from hepgof.compiled import kernel, plain, routine
-from hepgof.shapes.base import Curve
-
-NONE = np.empty(0, dtype=np.intp)
 
 
 class Rates(NamedTuple):
-    """Expected counts for a batch of parameter values.
+    """Expected counts, or a factor of them, for a batch of parameter values.
+
+    In a factor, an axis along which nothing changes may have a length of 1.
 
     Attributes
     ----------
@@ -28,23 +27,22 @@ class Rates(NamedTuple):
     second
         Each parameter's own second derivative, where it helps the fitter.
     local
-        The derivatives for parameters that act on a single bin, ``(batch, locals)``.
+        The derivatives for the parameters that act on a single bin, ``(batch, slots)``.
     """
 
     total: Floats
     columns: Ints
     first: Floats
-    second: Floats | None
-    local: Floats
+    second: Floats | None = None
+    local: Floats | None = None
 
 
 class Place(NamedTuple):
-    """Where a component's share goes in `rates`: its rows, first column and first local."""
+    """Where a component's share goes in `rates`: its rows, and its first column."""
 
     rates: Rates
     rows: Ints
     column: int = 0
-    local: int = 0
 
 
 class Component(ABC):
@@ -54,20 +52,22 @@ class Component(ABC):
     ----------
     bins, width
         The shape of `Rates.first` for one row.
-    local_columns, local_bins
-        The parameter and the bin of each column of `Rates.local`.
+    slots
+        The width of `Rates.local`, which is that of the whole region; 0 without any.
     exponential
         Whether the rates grow exponentially with the parameters, not linearly.
     curved
         Whether it gives second derivatives.
+    multimodal
+        Whether it offers `restarts`.
     """
 
     bins: int
     width: int
-    local_columns: Ints = NONE
-    local_bins: Ints = NONE
+    slots: int = 0
     exponential: bool = False
     curved: bool = False
+    multimodal: bool = False
 
     @abstractmethod
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
@@ -81,15 +81,25 @@ class Component(ABC):
         whole.columns[own], whole.first[own] = found.columns, found.first
         if whole.second is not None and found.second is not None:
             whole.second[own] = found.second
-        whole.local[place.rows, place.local : place.local + found.local.shape[1]] = found.local
+        if whole.local is not None and found.local is not None:
+            whole.local[place.rows] += found.local
 
-    def curves(self, values: Floats) -> Iterator[tuple["Shaped", Ints]]:
-        """Yield each shape in use, with the rows of `values` that use it."""
-        yield from ()
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        """Given local minima, return rows that may have a lower one, each with a whole start."""
+        return []
 
 
-class Assembled(Component):
-    """A component whose pieces write straight into one result."""
+class Composite(Component):
+    """A component made of others, which write straight into one result."""
+
+    def __init__(self, parts: Sequence[Component], bins: int) -> None:
+        self.parts, self.bins, self.slots = parts, bins, max(part.slots for part in parts)
+        self.width = sum(part.width for part in parts)
+        self.exponential = any(part.exponential for part in parts)
+        self.curved = any(part.curved for part in parts)
+        self.multimodal = any(part.multimodal for part in parts)
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Allocate the result, and `add` to it."""
@@ -99,139 +109,130 @@ class Assembled(Component):
             np.empty(shape[:2], dtype=np.intp),
             np.empty(shape),
             np.zeros(shape) if self.curved else None,
-            np.zeros((len(values), self.local_bins.size)),
+            np.zeros((len(values), self.slots)) if self.slots else None,
         )
         self.add(Place(rates, np.arange(len(values))), values, x)
         return rates
 
-
-class Shaped(Assembled):
-    """A shape, times the modifiers of its sample if there are any."""
-
-    def __init__(self, curve: Curve, columns: Ints, bins: int, factor: Component | None) -> None:
-        self.curve, self.columns, self.bins, self.factor = curve, columns, bins, factor
-        self.exponential, self.width = curve.exponential, columns.size
-        if factor:
-            self.local_columns, self.local_bins = factor.local_columns, factor.local_bins
-            self.width += factor.width
-
-    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
-        """Evaluate the product and apply the product rule."""
-        own, whole = values.take(self.columns, axis=1), place.rates
-        total, first = map(plain, self.curve(own) if x is None else self.curve.at(own, x))
-        factor = self.factor(values) if self.factor else _ONE
-        into = place.rows, place.column, whole.total, whole.columns, whole.first
-        _multiply(total, self.columns, first, factor.total, factor.columns, factor.first, *into)
-        if factor.local.size:
-            slots = slice(place.local, place.local + self.local_bins.size)
-            whole.local[place.rows, slots] = factor.local * total[:, self.local_bins]
-
-    def curves(self, values: Floats) -> Iterator[tuple["Shaped", Ints]]:
-        """Yield this shape, which every row uses."""
-        yield self, np.arange(len(values))
-
-
-_ONE = Rates(np.ones((1, 1)), NONE, np.empty((1, 0, 1)), None, np.empty((1, 0)))
-
-
-@kernel
-def _multiply(
-    shape: Floats,
-    shape_columns: Ints,
-    shape_first: Floats,
-    factor: Floats,
-    factor_columns: Ints,
-    factor_first: Floats,
-    rows: Ints,
-    start: int,
-    total: Floats,
-    columns: Ints,
-    first: Floats,
-) -> None:
-    """Add ``shape * factor`` to `rows`. An input with a single row serves them all."""
-    middle = start + factor_columns.size
-    for i in range(rows.size):
-        row, counts, scale = rows[i], shape[i % len(shape)], factor[i % len(factor)]
-        into = total[row]
-        for b in range(into.size if scale.size == 1 else 0):
-            into[b] += counts[b] * scale[0]
-        for b in range(into.size if scale.size > 1 else 0):
-            into[b] += counts[b] * scale[b]
-        for c in range(factor_columns.size):
-            columns[row, start + c] = factor_columns[c]
-            _product(counts, factor_first[i, c], first[row, start + c])
-        for c in range(shape_columns.size):
-            columns[row, middle + c] = shape_columns[c]
-            _product(shape_first[i % len(shape_first), c], scale, first[row, middle + c])
-
-
-@routine
-def _product(values: Floats, factors: Floats, result: Floats) -> None:
-    if factors.size == 1:
-        factor = factors[0]
-        for b in range(result.size):
-            result[b] = values[b] * factor
-    else:
-        for b in range(result.size):
-            result[b] = values[b] * factors[b]
-
-
-class Composite(Assembled):
-    """A component made of others."""
-
-    def __init__(self, parts: Sequence[Component]) -> None:
-        self.parts, self.bins = parts, parts[0].bins
-        self.local_columns = np.concatenate([part.local_columns for part in parts])
-        self.local_bins = np.concatenate([part.local_bins for part in parts])
-        self.local_starts = np.cumsum([0] + [part.local_bins.size for part in parts]).tolist()
-        self.exponential = any(part.exponential for part in parts)
-        self.curved = any(part.curved for part in parts)
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        """Gather those of the parts."""
+        parts = (part for part in self.parts if part.multimodal)
+        return [found for part in parts for found in part.restarts(values, counts, expected)]
 
 
 class Sum(Composite):
     """Components that are all present."""
 
-    def __init__(self, parts: Sequence[Component]) -> None:
-        super().__init__(parts)
-        *self.starts, self.width = np.cumsum([0] + [part.width for part in parts]).tolist()
-
     def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Add the counts and stack the derivatives."""
-        rates, rows, column, local = place
-        for part, start, slot in zip(self.parts, self.starts, self.local_starts, strict=False):
-            part.add(Place(rates, rows, column + start, local + slot), values, x)
-
-    def curves(self, values: Floats) -> Iterator[tuple[Shaped, Ints]]:
-        """Yield the shapes of every part."""
+        rates, rows, column = place
         for part in self.parts:
-            yield from part.curves(values)
+            part.add(Place(rates, rows, column), values, x)
+            column += part.width
 
 
 class Switch(Composite):
     """Alternatives, of which the parameter in `column` picks one for each row."""
 
-    def __init__(self, parts: Sequence[Component], column: int) -> None:
-        super().__init__(parts)
+    def __init__(self, parts: Sequence[Component], bins: int, column: int) -> None:
+        super().__init__(parts, bins)
         self.column, self.width = column, max(part.width for part in parts)
 
-    def _picked(self, values: Floats) -> list[tuple[int, Ints]]:
+    def _picked(self, values: Floats) -> list[tuple[Component, Ints]]:
         picks = values[:, self.column]
-        rows = [(i, (picks == i).nonzero()[0]) for i in range(len(self.parts))]
-        return [(i, these) for i, these in rows if these.size]
+        rows = [(part, (picks == i).nonzero()[0]) for i, part in enumerate(self.parts)]
+        return [(part, these) for part, these in rows if these.size]
 
     def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Evaluate each alternative on its rows, padding the derivatives with zeros."""
-        rates, _, column, local = place
-        for i, these in self._picked(values):
-            part, rows = self.parts[i], place.rows[these]
-            own = Place(rates, rows, column, local + self.local_starts[i])
-            part.add(own, values.take(these, axis=0), None if x is None else x[these])
+        rates, _, column = place
+        for part, these in self._picked(values):
+            rows, own = place.rows[these], values.take(these, axis=0)
+            part.add(Place(rates, rows, column), own, None if x is None else x[these])
             if part.width < self.width:
                 rest = rows, slice(column + part.width, column + self.width)
                 rates.columns[rest], rates.first[rest] = self.column, 0
 
-    def curves(self, values: Floats) -> Iterator[tuple[Shaped, Ints]]:
-        """Yield the shapes of the alternatives that are picked."""
-        for i, rows in self._picked(values):
-            for shaped, within in self.parts[i].curves(values[rows]):
-                yield shaped, rows[within]
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        """Gather those of the alternatives that are picked."""
+        return [
+            (rows[within], starts)
+            for part, rows in self._picked(values)
+            if part.multimodal
+            for within, starts in part.restarts(values[rows], counts[rows], expected[rows])
+        ]
+
+
+_ONE = Rates(np.ones((1, 1)), np.empty(0, dtype=np.intp), np.empty((1, 0, 1)))
+
+
+class Product(Composite):
+    """Factors that multiply; `local_bins` is the bin of each of the region's slots."""
+
+    def __init__(self, parts: Sequence[Component], bins: int, local_bins: Ints) -> None:
+        if len(parts) > 2:
+            parts = [parts[0], Product(parts[1:], bins, local_bins)]
+        super().__init__(parts, bins)
+        self.local_bins = local_bins
+        # Beside a shape, a factor's second derivatives cost more than they help.
+        self.curved = parts[0].curved
+
+    def add(self, place: Place, values: Floats, x: Floats | None) -> None:
+        """Evaluate the one or two factors, and apply the product rule."""
+        left = self.parts[0](values, x)
+        right = self.parts[1](values, x) if len(self.parts) > 1 else _ONE
+        whole, rows, column = place
+        totals = plain(left.total), plain(right.total)
+        _multiply(*totals, plain(left.first), plain(right.first), rows, column, *whole[:3:2])
+        middle = column + left.first.shape[1]
+        own = slice(None) if rows.size == len(whole.total) else rows
+        whole.columns[own, column:middle] = left.columns
+        whole.columns[own, middle : column + self.width] = right.columns
+        if whole.second is not None and left.second is not None:
+            whole.second[own, column:middle] = left.second * right.total[:, None]
+        for one, other in ((left, right), (right, left)):
+            if whole.local is not None and one.local is not None:
+                whole.local[own] += one.local * other.total.take(self.local_bins, 1, mode="clip")
+
+
+@kernel
+def _multiply(
+    left: Floats,
+    right: Floats,
+    left_first: Floats,
+    right_first: Floats,
+    rows: Ints,
+    start: int,
+    total: Floats,
+    first: Floats,
+) -> None:
+    """Add ``left * right`` to `rows`. An input with a single row serves them all."""
+    middle = start + left_first.shape[1]
+    for i in range(rows.size):
+        row, a, b = rows[i], left[i % len(left)], right[i % len(right)]
+        _product(a, b, total[row], True)
+        for c in range(left_first.shape[1]):
+            _product(left_first[i % len(left_first), c], b, first[row, start + c], False)
+        for c in range(right_first.shape[1]):
+            _product(a, right_first[i % len(right_first), c], first[row, middle + c], False)
+
+
+@routine
+def _product(a: Floats, b: Floats, result: Floats, add: bool) -> None:
+    """Set `result` to ``a * b``, or `add` that. Either may be one number for all bins."""
+    if a.size < b.size:
+        a, b = b, a
+    if a.size == 1:
+        for i in range(result.size):
+            result[i] = (result[i] if add else 0.0) + a[0] * b[0]
+    elif b.size == 1:
+        factor = b[0]
+        for i in range(result.size):
+            result[i] = (result[i] if add else 0.0) + a[i] * factor
+    else:
+        for i in range(result.size):
+            result[i] = (result[i] if add else 0.0) + a[i] * b[i]

@@ -3,17 +3,15 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from hepgof.arrays import Ints
 from hepgof.models.channel import Channel
-from hepgof.models.factors.custom_modifiers import Foreign
-from hepgof.models.factors.histfactory import Templates
+from hepgof.models.factors.base import Factor, Layout
 from hepgof.models.likelihoods.base import Likelihood
-from hepgof.models.rates import Component, Shaped, Sum, Switch
-from hepgof.models.samples import PER_BIN, ForeignSample, Member, Sample
+from hepgof.models.rates import Component, Product, Sum, Switch
+from hepgof.models.terms import Member, Term
 
 PANEL = 10_000
 """The size of a Jacobian that repays the overhead of a region of its own."""
@@ -27,11 +25,15 @@ class Region:
     ----------
     bins
         Where the bins are in the model's data.
+    local_columns, local_bins
+        The parameter and the bin of each column of `Rates.local`.
     """
 
     bins: Ints
     rates: Component
     likelihood: Likelihood
+    local_columns: Ints
+    local_bins: Ints
 
     @property
     def where(self) -> slice | Ints:
@@ -41,34 +43,46 @@ class Region:
 
 
 def build_regions(channels: Sequence[Channel], index: Mapping[str, int]) -> list[Region]:
-    """Join the template channels, and give each channel with a shape its own region."""
+    """Join the channels whose terms all fuse, and give each other one its own region."""
     local = _local_parameters(channels)
     starts = np.cumsum([0] + [channel.size for channel in channels])
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
     for i, channel in enumerate(channels):
-        shaped = any(isinstance(s, Sample) and s.curve for s in channel.samples)
-        choices = frozenset(s.member.choice for s in channel.samples if s.member)
-        groups[i if shaped else (channel.likelihood, choices)].append(i)
-    return [
-        Region(
-            np.concatenate([np.arange(starts[i], starts[i + 1]) for i in group]),
-            channels[group[0]].likelihood.arrange(
-                build_rates([channels[i] for i in group], index, local)
-            ),
-            channels[group[0]].likelihood,
+        choices = frozenset(term.member.choice for term in channel.terms if term.member)
+        groups[(channel.likelihood, choices) if all(map(_fuses, channel.terms)) else i].append(i)
+    regions = []
+    for group in (group for whole in groups.values() for group in _split(whole, channels, local)):
+        own, likelihood = [channels[i] for i in group], channels[group[0]].likelihood
+        firsts = np.cumsum([0] + [each.cells for each in own]).tolist()
+        places = {
+            name: first + offset
+            for channel, first in zip(own, firsts, strict=False)
+            for name, offset in local[channel.name].items()
+        }
+        layout = Layout(firsts[-1], index, {name: slot for slot, name in enumerate(places)})
+        local_bins = np.array([*places.values()], dtype=np.intp)
+        terms = {first: each.terms for each, first in zip(own, firsts, strict=False)}
+        regions.append(
+            Region(
+                np.concatenate([np.arange(starts[i], starts[i + 1]) for i in group]),
+                likelihood.arrange(build_rates(terms, layout, local_bins)),
+                likelihood,
+                layout.columns(places),
+                local_bins,
+            )
         )
-        for whole in groups.values()
-        for group in _split(whole, channels, local)
-    ]
+    return regions
+
+
+def _fuses(term: Term) -> bool:
+    return len(term.factors) == 1 and term.factors[0].fusion is not None
 
 
 def _split(
-    group: list[int], channels: Sequence[Channel], local: Collection[str]
+    group: list[int], channels: Sequence[Channel], local: Mapping[str, Collection[str]]
 ) -> list[list[int]]:
     """Cut a large group into runs of channels, each with few parameters that it does not feel."""
-    names = {
-        i: {n for s in channels[i].samples for n in s.parameters if n not in local} for i in group
-    }
+    names = {i: channels[i].parameters.difference(local[channels[i].name]) for i in group}
 
     def entries(run: list[int]) -> int:
         return len(set().union(*(names[i] for i in run))) * sum(channels[i].size for i in run)
@@ -85,59 +99,45 @@ def _split(
 
 
 def build_rates(
-    channels: Sequence[Channel], index: Mapping[str, int], local: Collection[str] = ()
+    channels: Mapping[int, Sequence[Term]], layout: Layout, local_bins: Ints
 ) -> Component:
-    """Return the sum of the samples of `channels`, laid end to end."""
-    bins = sum(channel.size for channel in channels)
+    """Return the sum of some terms, each channel's under the position of its first bin."""
     parts: defaultdict[Member | None, list[Component]] = defaultdict(list)
-    alike: dict[tuple[Member | None, Any], dict[int, list[Any]]] = defaultdict(dict)
-    first = 0
-    for channel in channels:
-        for sample in channel.samples:
-            if isinstance(sample, Sample) and sample.curve:
-                parts[sample.member].append(_shaped(sample, channel.cells, index, local))
+    fused: defaultdict[tuple[Member | None, Hashable], dict[int, list[Factor]]] = defaultdict(dict)
+    for first, terms in channels.items():
+        for term in terms:
+            if _fuses(term):
+                (factor,) = term.factors
+                fused[term.member, factor.fusion].setdefault(first, []).append(factor)
             else:
-                kind = sample.settings if isinstance(sample, Sample) else id(sample.pdf)
-                alike[sample.member, kind].setdefault(first, []).append(sample)
-        first += channel.size
-    for (member, _), samples in alike.items():
-        if isinstance(next(iter(samples.values()))[0], ForeignSample):
-            parts[member].append(Foreign(samples, bins, index))
-        else:
-            parts[member].append(Templates(samples, bins, index, local))
+                factors = [factor.compile(layout) for factor in term.factors]
+                parts[term.member].append(Product(factors, layout.bins, local_bins))
+    for (member, _), alike in fused.items():
+        parts[member].append(next(iter(alike.values()))[0].fuse(alike, layout))
+
+    def total(parts: Sequence[Component]) -> Component:
+        return parts[0] if len(parts) == 1 else Sum(parts, layout.bins)
 
     always = parts.pop(None, [])
     members = sorted(member for member in parts if member)
     for choice in dict.fromkeys(member.choice for member in members):
-        alternatives = [_sum(parts[member]) for member in members if member.choice == choice]
-        always.append(Switch(alternatives, index[choice]))
-    return _sum(always)
+        alternatives = [total(parts[member]) for member in members if member.choice == choice]
+        always.append(Switch(alternatives, layout.bins, layout.column[choice]))
+    return total(always)
 
 
-def _sum(parts: Sequence[Component]) -> Component:
-    return parts[0] if len(parts) == 1 else Sum(parts)
-
-
-def _shaped(sample: Sample, bins: int, index: Mapping[str, int], local: Collection[str]) -> Shaped:
-    assert sample.curve
-    columns = np.array([index[name] for name in sample.curve_parameters], dtype=np.intp)
-    factor = (
-        Templates({0: [sample]}, sample.nominal.size, index, local) if sample.modifiers else None
-    )
-    return Shaped(sample.curve, columns, bins, factor)
-
-
-def _local_parameters(channels: Sequence[Channel]) -> set[str]:
-    """Find the parameters that act on one bin only: the fitter eliminates them cheaply."""
-    places = defaultdict(set)
+def _local_parameters(channels: Sequence[Channel]) -> dict[str, dict[str, int]]:
+    """Find each channel's parameters that act on one bin only, which the fitter eliminates."""
+    places: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+    wide: set[str] = set()
     for channel in channels:
-        for sample in channel.samples:
-            if isinstance(sample, ForeignSample):
-                return set()
-            # A parameter that two components share would get two local slots.
-            component = id(sample) if sample.curve else (sample.member, sample.settings)
-            for modifier in sample.modifiers:
-                if modifier.kind in PER_BIN:
-                    for name in modifier.parameters:
-                        places[name].add((channel.name, component))
-    return {name for name, where in places.items() if len(where) == 1}
+        for factor in (factor for term in channel.terms for factor in term.factors):
+            footprints = factor.footprints
+            wide.update(name for name in factor.parameters if name not in footprints)
+            for name, offset in footprints.items():
+                places[name].add((channel.name, offset))
+    local: dict[str, dict[str, int]] = {channel.name: {} for channel in channels}
+    for name, ((channel_name, offset), *others) in places.items():
+        if not others and name not in wide:
+            local[channel_name][name] = offset
+    return local

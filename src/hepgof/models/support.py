@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hepgof.arrays import Bools, Floats, Ints
+from hepgof.arrays import Bools, Floats
 from hepgof.models.objective import Objective
 
 
@@ -16,12 +16,16 @@ class Support(NamedTuple):
 
 
 def probe_points(
-    start: Floats, limits: tuple[Floats, Floats, Floats], fixed: Bools, members: list[range]
+    start: Floats,
+    limits: tuple[Floats, Floats, Floats],
+    unit: Floats,
+    fixed: Bools,
+    members: list[range],
 ) -> Floats:
     """Return a few ordinary points around `start`, under every member of each choice."""
     low, high, scale = limits
     count = 2 * max(map(len, members), default=1)
-    size = np.minimum(scale, np.maximum(abs(start), 0.1))
+    size = np.minimum(scale, np.maximum(abs(start), 0.1 * unit))
     # Steps of the golden ratio are irregular enough, and the same everywhere.
     shifts = size * (0.1 + 0.2 * (0.618034 * np.arange(count * start.size) % 1).reshape(count, -1))
     shifts[1::2] *= -1
@@ -45,28 +49,8 @@ def find_support(objective: Objective, points: Floats, blind: Bools) -> tuple[Bo
         seen = used[region.bins]
         acting = ((rates.first != 0) & seen).any(axis=2)
         felt[np.broadcast_to(rates.columns, acting.shape)[acting]] = True
-        acting = (rates.local != 0).any(axis=0) & seen[region.rates.local_bins]
-        felt[region.rates.local_columns[acting]] = True
+        if rates.local is not None:
+            felt[region.local_columns[(rates.local != 0).any(axis=0) & seen[region.local_bins]]] = (
+                True
+            )
     return used, felt
-
-
-def find_one_sided(
-    objective: Objective, point: Floats, nuisances: Bools, counts: Bools
-) -> tuple[Ints, Floats]:
-    """Return the nuisances whose shifts up and down have much in common, and that part.
-
-    It is relative to the rates, in each of the bins that hold `counts`.
-    """
-    even, total = np.zeros((nuisances.sum(), objective.bins)), np.zeros(objective.bins)
-    for region in objective.regions:
-        if region.rates.curved:
-            with np.errstate(all="ignore"):
-                rates = region.rates(np.where(nuisances, 0, point)[None])
-            assert rates.second is not None
-            # pyhf's polynomials have this curvature at 0 for a unit of shift at +-1.
-            picks = np.flatnonzero(nuisances)[:, None] == rates.columns.ravel()
-            even[:, region.bins] = picks @ rates.second[0] / 3.75
-            total[region.bins] = rates.total[0]
-    even = np.divide(even, total, np.zeros(even.shape), where=counts & (total > 0))
-    large = even**2 @ total > 0.1**2
-    return np.flatnonzero(nuisances)[large], even[large]

@@ -2,16 +2,16 @@
 
 A shape is integrated over each bin, finds its own starting values, and gives the same
 fit in any unit of the axis. Every background has a free yield, which counts among its
-parameters and is measured in units of the observed events.
+parameters and is measured in events.
 """
 
+from hepgof.expressions import Floating, Shifted
 from hepgof.shapes.base import Shape
 from hepgof.shapes.custom import Custom
 from hepgof.shapes.linear import Bernstein, Laurent, Polynomial
 from hepgof.shapes.loglinear import Dijet, ExpPolynomial
 from hepgof.shapes.mixture import Exponential, PowerLaw
 from hepgof.shapes.peaks import CrystalBall, DoubleCrystalBall, Gaussian, Voigt
-from hepgof.shapes.positions import Floating, Shifted
 from hepgof.shapes.reweighted import Reweighted
 
 FAMILIES = (

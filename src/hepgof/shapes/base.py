@@ -1,5 +1,6 @@
 """What every shape has in common."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,12 +37,20 @@ class Grid:
 
     @cached_property
     def events(self) -> float:
-        """The unit of a background's yield: the visible events, or 1 if there is none."""
+        """The typical size of a background's yield: the visible events, or 1 if there is none."""
         return float(self.counts.sum()) or 1.0
 
     def lay(self, shape: "Shape") -> "Curve":
         """Return `shape` as a function of its parameters alone."""
         return shape.on(self)
+
+    def guess_events(self, shape: "Shape") -> float:
+        """Return a start for the yield of a background peak: the events that lie under it."""
+        curve = shape.as_signal(self)
+        shares = curve(np.array([[each.start for each in curve.parameters]])).total[0]
+        # The projection of the data onto the peak, which is exact if there is nothing else.
+        overlap = float(shares @ self.counts / ((shares**2) @ self.visible + 1e-300))
+        return min(overlap, 10 * self.events) or 1.0
 
     def unit(self, x: Floats) -> Floats:
         """Map the range onto [0, 1], which makes a shape independent of the axis's unit."""
@@ -88,36 +97,28 @@ class Values(NamedTuple):
     first: Floats
 
 
-YIELD = Parameter("norm", 1.0, 0.0)
-"""A background's yield over the whole range, in units of `Grid.events`."""
-
-
-def normalised(
-    integrals: Floats, events: Floats, unit: float, whole: Floats | None = None
-) -> Values:
-    """Scale a function to ``events * unit`` and make that yield its first parameter.
+def normalised(integrals: Floats, events: Floats, whole: Floats | None = None) -> Values:
+    """Scale a function to `events` and make that yield its first parameter.
 
     `integrals` holds the function and then its derivatives, along its middle axis.
     It is overwritten. If it holds densities, `whole` holds the integrals over the bins.
     """
     total, integrals = np.empty(integrals.shape[::2]), plain(integrals)
-    _normalise(integrals, integrals if whole is None else plain(whole), plain(events), unit, total)
+    _normalise(integrals, integrals if whole is None else plain(whole), plain(events), total)
     return Values(total, integrals)
 
 
 @kernel
-def _normalise(
-    integrals: Floats, whole: Floats, events: Floats, unit: float, total: Floats
-) -> None:
+def _normalise(integrals: Floats, whole: Floats, events: Floats, total: Floats) -> None:
     for row in range(len(total)):
         function, inverse = integrals[row, 0], 1 / add_up(whole[row, 0])
         for k in range(1, integrals.shape[1]):
             derivative, mean = integrals[row, k], add_up(whole[row, k]) * inverse
-            scale = unit * inverse * events[row]
+            scale = inverse * events[row]
             for b in range(function.size):
                 derivative[b] = (derivative[b] - mean * function[b]) * scale
         for b in range(function.size):
-            function[b] *= unit * inverse
+            function[b] *= inverse
             total[row, b] = function[b] * events[row]
 
 
@@ -134,12 +135,19 @@ class Curve(ABC):
         Whether it offers `restarts`.
     shared
         The parameters that keep their names in a model, so that channels share them.
+    yields
+        The positions of the parameters that count events: scaling them all scales the curve.
+    basis
+        If it is fitted in other coordinates than physicists write it in, the matrix that
+        takes the former to the latter. `parameters` then start in the former.
     """
 
     parameters: tuple[Parameter, ...] = ()
     exponential: bool = False
     multimodal: bool = False
     shared: frozenset[str] = frozenset()
+    yields: tuple[int, ...] = ()
+    basis: Floats | None = None
 
     @abstractmethod
     def __call__(self, values: Floats) -> Values:
@@ -163,7 +171,16 @@ class Shape(ABC):
 
     @abstractmethod
     def on(self, grid: Grid) -> Curve:
-        """Lay the shape on `grid`."""
+        """Lay the shape on `grid` as a background, whose yield is free."""
+
+    def as_signal(self, grid: Grid) -> Curve:
+        """Lay the shape on `grid` with the events that it states."""
+        raise InputError(f"a signal is a peak or a histogram, and {self} is a background shape")
+
+    @property
+    def resolution(self) -> float:
+        """The width of its narrowest feature, if that is known before any fit."""
+        return math.inf
 
 
 class Fixed(Curve):

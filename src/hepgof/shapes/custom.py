@@ -2,18 +2,26 @@
 
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hepgof.errors import InputError, unknown
+from hepgof.expressions import Expression, Floating, Quantity, nominal
+from hepgof.parameters import Parameter
 from hepgof.shapes.base import Curve, Grid, Shape
+from hepgof.shapes.composed import compose
 from hepgof.shapes.numerical import Formula, Integrated
 
 
 class Custom(Shape):
-    """A NumPy function ``f(x, a, b, ...)`` as a background.
+    """A NumPy function ``f(x, a, b, ...)`` as a background, or as a peak.
 
-    It need not be normalised, and no derivatives are asked for. It gets a free yield,
-    ``norm``; a parameter of its own that only scales it is therefore held constant.
+    It need not be normalised, and no derivatives are asked for. As a background its
+    parameters float and it gets a free yield, ``norm``; a parameter of its own that only
+    scales it is therefore held constant. As a signal it is like any peak: a plain number
+    stays as it is, unless it has `bounds`.
     A function that broadcasts over its parameters is called once for a whole batch of
     toys. Any other works too, more slowly.
 
@@ -24,26 +32,42 @@ class Custom(Shape):
     start
         Starting values, by name or in order. They default to those in the function's
         signature; the rest are found by a search over many magnitudes and both signs.
+        A `Floating` or an expression takes the place of the parameter.
     bounds
         ``(low, high)`` for the parameters that have any.
     fixed
         The names of parameters to hold at their starting values.
     name
         The name in tables and plots; by default the function's.
+    events
+        As a signal, its events within the range at ``mu = 1``; by default 1. As a
+        background, where its yield starts.
+
+    Examples
+    --------
+    >>> def laplace(x, mean, width=1.5):
+    ...     return np.exp(-abs(x - mean) / width)
+    >>> peak = Custom(laplace, {"mean": Floating(125, 120, 130, name="mH")}, events=150)
+    >>> hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak).parameters
+    ['mu', 'mH', 'spectrum.norm1', 'spectrum.power1']
     """
 
     def __init__(
         self,
         function: Callable[..., Any],
-        start: Mapping[str, float] | Sequence[float] | None = None,
+        start: Mapping[str, Quantity] | Sequence[Quantity] | None = None,
         *,
         bounds: Mapping[str, tuple[float, float]] | None = None,
         fixed: Collection[str] = (),
         name: str | None = None,
+        events: Quantity | None = None,
     ) -> None:
         if not callable(function):
             raise InputError(f"Custom needs a function f(x, a, b, ...), not {function!r}")
         self.function, self.bounds, self.fixed = function, dict(bounds or {}), set(fixed)
+        self.events = events
+        if events is not None and not nominal(events, "the events of Custom") > 0:
+            raise InputError(f"the events of Custom must be above 0, not {events!r}")
         self.name = name or f"Custom({getattr(function, '__name__', 'function').strip('<>')})"
         listed = [*inspect.signature(function).parameters.values()][1:]
         named = [p for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
@@ -63,6 +87,11 @@ class Custom(Shape):
             if each not in self.start:
                 raise unknown(f"parameter of {self},", each, self.start)
         self.start.update(given)
+        for each in (*self.bounds, *self.fixed):
+            if isinstance(self.start[each], Expression):
+                raise InputError(
+                    f"{each!r} of {self} is an expression: bound or fix its parameters"
+                )
         if missing := sorted(each for each in self.fixed if self.start[each] is None):
             raise InputError(
                 f"the fixed parameter {missing[0]!r} of {self} needs a value in start="
@@ -72,10 +101,54 @@ class Custom(Shape):
         return self.name
 
     def on(self, grid: Grid) -> Curve:
-        """Lay the shape on `grid`."""
-        return Integrated(self.formula, grid)
+        """Lay the shape on `grid` as a background."""
+        return self.substituted(Integrated(self.formula, grid))
+
+    def as_signal(self, grid: Grid) -> Curve:
+        """Lay the shape on `grid` as a peak. Its starts owe nothing to the data."""
+        if missing := [name for name, value in self.start.items() if value is None]:
+            raise InputError(f"the signal {self} needs a value for {missing[0]!r} in start=")
+        moving = [n for n, value in self.start.items() if isinstance(value, Expression)]
+        fixed = self.fixed | (self.start.keys() - {*moving, *self.bounds})
+        formula = self.formula._replace(fixed=fixed, given=[*self.start])
+        curve = Integrated(formula, replace(grid, visible=np.ones(grid.visible.size, dtype=bool)))
+        # Any of its parameters may be a position, which is to be searched.
+        norm, *own = curve.parameters
+        curve.parameters = (norm, *(replace(each, stride=each.scale / 2) for each in own))
+        curve.exponential = False
+        arguments = {each.name: each.start if each.fixed else _floating(each) for each in own}
+        events = 1.0 if self.events is None else self.events
+        return compose([curve], [arguments | self._expressions | {norm.name: events}])
+
+    def substituted(self, curve: Curve) -> Curve:
+        """Return `curve` with the expressions in place of their parameters."""
+        given: dict[str, Quantity] = dict(self._expressions)
+        if self.events is not None:
+            if not curve.yields:
+                raise InputError(f"{self} is taken as it stands here, and has no events")
+            start = self.events if isinstance(self.events, Expression) else Floating(self.events)
+            given[curve.parameters[0].name] = start
+        if not given:
+            return curve
+        own = {p.name: p.start if p.fixed else _floating(p) for p in curve.parameters}
+        composed = compose([curve], [own | given])
+        composed.shared |= curve.shared
+        return composed
+
+    @property
+    def _expressions(self) -> dict[str, Expression]:
+        return {name: x for name, x in self.start.items() if isinstance(x, Expression)}
 
     @property
     def formula(self) -> Formula:
         """The function with what is known of its parameters."""
-        return Formula(self.name, self.function, self.start, self.bounds, self.fixed)
+        start = {
+            n: x if x is None else nominal(x, f"{n!r} of {self}") for n, x in self.start.items()
+        }
+        return Formula(
+            self.name, self.function, start, self.bounds, self.fixed, [*self._expressions]
+        )
+
+
+def _floating(parameter: Parameter) -> Floating:
+    return Floating(parameter.start, parameter.low, parameter.high)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats, whole_number
-from hepgof.parameters import Parameter
+from hepgof.parameters import free_yield
 from hepgof.shapes.base import Curve, Grid, Shape, Values
 
 MAX_ORDER = 30
@@ -23,7 +23,7 @@ class Polynomial(Shape):
     """A polynomial with free coefficients, whose bin yields may not go negative.
 
     The parameters ``c0`` to ``c<degree>`` multiply Legendre polynomials over the range,
-    which keeps high degrees well conditioned. ``c0`` is the yield.
+    which keeps high degrees well conditioned. All are in events, and ``c0`` is the yield.
 
     Parameters
     ----------
@@ -139,20 +139,21 @@ class Linear(Curve):
         signed: bool = False,
     ) -> None:
         self.functions = functions
-        self.scale = grid.events / np.maximum(norms, 1e-200)[:, None]
-        self.basis = self.scale * basis
-        start = _rough_fit(self.basis[:, grid.visible], grid.counts[grid.visible], signed)
+        self.scale = 1 / np.maximum(norms, 1e-200)[:, None]
+        self.terms, self.yields = self.scale * basis, tuple(range(len(basis)))
+        visible, unit = grid.visible, grid.events
+        start = unit * _rough_fit(unit * self.terms[:, visible], grid.counts[visible], signed)
         low = -math.inf if signed else 0.0
-        self.parameters = tuple(Parameter(f"c{k}", c, low) for k, c in enumerate(start.tolist()))
+        self.parameters = tuple(free_yield(f"c{k}", c, unit, low) for k, c in enumerate(start))
 
     def __call__(self, values: Floats) -> Values:
-        """Add up the basis."""
-        return Values(values @ self.basis, self.basis[None])
+        """Add up the integrals."""
+        return Values(values @ self.terms, self.terms[None])
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Add up the functions."""
-        basis = self.scale * self.functions(x)
-        return Values((values[:, None] @ basis)[:, 0], basis)
+        terms = self.scale * self.functions(x)
+        return Values((values[:, None] @ terms)[:, 0], terms)
 
 
 def _rough_fit(basis: Floats, counts: Floats, signed: bool) -> Floats:

@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 
 import numpy as np
 
 from hepgof.arrays import Floats, whole_number
 from hepgof.errors import InputError
-from hepgof.parameters import Parameter
-from hepgof.shapes.base import YIELD, Curve, Grid, Shape, Values, normalised
+from hepgof.parameters import Parameter, free_yield
+from hepgof.shapes.base import Curve, Grid, Shape, Values, normalised
 
 MAX_ORDER = 15
 
@@ -19,8 +20,7 @@ MAX_ORDER = 15
 class ExpPolynomial(Shape):
     """The exponential of a polynomial.
 
-    The parameters are ``norm``, the yield, and ``a1`` to ``a<degree>``, which multiply
-    polynomials that are orthonormal over the data.
+    It is ``exp(a1 x + a2 x^2 + ...)``, scaled to ``norm`` events in the range.
 
     Parameters
     ----------
@@ -38,7 +38,8 @@ class ExpPolynomial(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        return LogLinear(grid, partial(self._features, grid))
+        powers = _to_powers(self.degree, grid.edges[[0, -1]])
+        return LogLinear(grid, partial(self._features, grid), powers, "a")
 
     def _features(self, grid: Grid, x: Floats) -> Floats:
         return np.asarray(np.polynomial.legendre.legvander(2 * grid.unit(x) - 1, self.degree))
@@ -48,22 +49,25 @@ class ExpPolynomial(Shape):
 class Dijet(Shape):
     """The dijet function, ``p0 (1 - z)^p1 z^(p2 + p3 ln z + p4 ln^2 z + ...)``.
 
-    Its exponents are so strongly correlated that the fit uses orthonormal combinations
-    of them, ``a1``, ``a2``, ..., beside the yield ``norm``.
+    Its parameters are ``norm``, the events in the range, which takes the place of ``p0``,
+    and ``p1``, ``p2``, ...
 
     Parameters
     ----------
     parameters
         The number of parameters after which the function is cut off.
     sqrt_s
-        The collision energy in the unit of the axis: ``z = m / sqrt_s``.
+        The collision energy in the unit of the axis: ``z = m / sqrt_s``. There is no
+        default, since an axis may be in MeV, GeV or TeV.
     """
 
     parameters: int
-    sqrt_s: float = field(default=13000.0, kw_only=True)
+    sqrt_s: float = field(kw_only=True)
 
     def __post_init__(self) -> None:
         whole_number(self.parameters, "the number of parameters of Dijet", 1, MAX_ORDER)
+        if not (isinstance(self.sqrt_s, Real) and 0 < self.sqrt_s < math.inf):
+            raise InputError(f"sqrt_s of Dijet must be a number above 0, not {self.sqrt_s!r}")
 
     def __repr__(self) -> str:
         return f"Dijet({self.parameters})"
@@ -71,12 +75,16 @@ class Dijet(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
         grid.require_positive(self)
-        if not grid.edges[-1] <= self.sqrt_s < math.inf:
+        if grid.edges[-1] > self.sqrt_s:
             raise InputError(
                 f"{self} ends at sqrt_s={self.sqrt_s:g} and the axis runs to {grid.edges[-1]:g}: "
                 "give sqrt_s in the unit of the axis"
             )
-        return LogLinear(grid, partial(self._features, grid))
+        logs, size = np.log(grid.edges[[0, -1]] / self.sqrt_s), self.parameters
+        # The features are 1, ln(1 - z), and then the polynomials in ln z.
+        exponents, rest = np.eye(max(size, 2)), [0, *range(2, size)]
+        exponents[np.ix_(rest, rest)] = _to_powers(len(rest) - 1, logs)
+        return LogLinear(grid, partial(self._features, grid), exponents[:size, :size], "p")
 
     def _features(self, grid: Grid, x: Floats) -> Floats:
         # Legendre polynomials in ln z span the same functions as its powers.
@@ -86,12 +94,28 @@ class Dijet(Shape):
         return np.insert(powers, 1, np.log1p(-x / self.sqrt_s), axis=-1)[..., : self.parameters]
 
 
+def _to_powers(degree: int, domain: Floats) -> Floats:
+    """Return the matrix from the coefficients of Legendre polynomials to those of powers."""
+    matrix = np.zeros((degree + 1, degree + 1))
+    for k in range(degree + 1):
+        legendre = np.polynomial.Legendre.basis(k, domain)
+        matrix[: k + 1, k] = legendre.convert(kind=np.polynomial.Polynomial).coef
+    return matrix
+
+
 class LogLinear(Curve):
-    """The exponential of a weighted sum of `features`, the first of which is constant."""
+    """The exponential of a weighted sum of `features`, the first of which is constant.
 
-    exponential = True
+    The exponents that physicists write, which the matrix `written` gives from the weights,
+    are so strongly correlated that it is fitted in combinations that are orthonormal over
+    the data. They are named by `letter`.
+    """
 
-    def __init__(self, grid: Grid, features: Callable[[Floats], Floats]) -> None:
+    exponential, yields = True, (0,)
+
+    def __init__(
+        self, grid: Grid, features: Callable[[Floats], Floats], written: Floats, letter: str
+    ) -> None:
         (centres,), (widths,) = grid.quadrature(1)
         seen = grid.visible & (widths > 0)
         # A floor in every bin keeps the basis tame where there are no events.
@@ -104,32 +128,35 @@ class LogLinear(Curve):
         self.features, self.rotation = features, rotation[:, 1:]
         # Toys may be steeper than the data.
         nodes, weights = grid.quadrature(
-            grid.sufficient_order(lambda x: np.exp(1.5 * self._basis(x) @ start))
+            grid.sufficient_order(lambda x: np.exp(1.5 * self._orthonormal(x) @ start))
         )
-        self.basis = np.ascontiguousarray(self._basis(nodes).reshape(nodes.size, -1).T)
+        self.at_nodes = np.ascontiguousarray(self._orthonormal(nodes).reshape(nodes.size, -1).T)
         self.weights = np.concatenate(
-            [weights[None], weights * self.basis.reshape(-1, *nodes.shape)]
+            [weights[None], weights * self.at_nodes.reshape(-1, *nodes.shape)]
         )
-        self.events = grid.events
-        exponents = (Parameter(f"a{k}", a, scale=1.0) for k, a in enumerate(start.tolist(), 1))
-        self.parameters = (YIELD, *exponents)
+        self.basis = np.eye(len(written))
+        self.basis[1:, 1:] = written[1:] @ self.rotation
+        exponents = (
+            Parameter(f"{letter}{k}", a, scale=1.0) for k, a in enumerate(start.tolist(), 1)
+        )
+        self.parameters = (free_yield("norm", grid.events, grid.events), *exponents)
 
     def __call__(self, values: Floats) -> Values:
         """Integrate by Gauss-Legendre quadrature."""
-        return normalised(self._integrals(values), values[:, 0], self.events)
+        return normalised(self._integrals(values), values[:, 0])
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate the exponential."""
-        basis = self._basis(x).transpose(0, 2, 1)
-        density = np.exp(values[:, None, 1:] @ basis)
-        both = np.concatenate([density, density * basis], axis=1)
-        return normalised(both, values[:, 0], self.events, self._integrals(values))
+        features = self._orthonormal(x).transpose(0, 2, 1)
+        density = np.exp(values[:, None, 1:] @ features)
+        both = np.concatenate([density, density * features], axis=1)
+        return normalised(both, values[:, 0], self._integrals(values))
 
-    def _basis(self, x: Floats) -> Floats:
+    def _orthonormal(self, x: Floats) -> Floats:
         return np.asarray(self.features(x) @ self.rotation)
 
     def _integrals(self, values: Floats) -> Floats:
-        density = np.exp(values[:, 1:] @ self.basis).reshape(-1, *self.weights.shape[1:])
+        density = np.exp(values[:, 1:] @ self.at_nodes).reshape(-1, *self.weights.shape[1:])
         return np.asarray(np.einsum("rqb,kqb->rkb", density, self.weights))
 
 

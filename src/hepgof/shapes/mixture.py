@@ -4,17 +4,21 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats, Ints, whole_number
 from hepgof.compiled import kernel, plain
-from hepgof.parameters import Parameter
+from hepgof.parameters import Parameter, free_yield
 from hepgof.shapes.base import Curve, Grid, Shape, Values
+from hepgof.shapes.swaps import propose_swaps
 
 MAX_TERMS = 8
 CANDIDATES = 49
+"""The slopes that a restart may try, even in asinh: neighbours differ by about a third."""
+
 FLAT = 1e-4
 """Slopes smaller than this are extrapolated from it: the closed form is 0/0 at zero."""
 
@@ -23,8 +27,8 @@ FLAT = 1e-4
 class Exponential(Shape):
     """A sum of exponentials with non-negative weights.
 
-    Term ``k`` has the yield ``norm<k>`` and is ``exp(slope<k> * u)``, where ``u`` runs
-    from 0 to 1 over the range. A slope may have either sign.
+    Term ``k`` is ``exp(slope<k> * x)``, with ``norm<k>`` events in the range. A slope is
+    per unit of the axis, and may have either sign.
 
     Parameters
     ----------
@@ -42,7 +46,8 @@ class Exponential(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        return Mixture(grid, self.terms, partial(self._variable, grid))
+        exponent = Exponent("slope", float(np.ptp(grid.edges)), 0.0)
+        return Mixture(grid, self.terms, partial(self._variable, grid), exponent)
 
     @staticmethod
     def _variable(grid: Grid, x: Floats) -> tuple[Floats, Floats | float]:
@@ -53,8 +58,7 @@ class Exponential(Shape):
 class PowerLaw(Shape):
     """A sum of powers with non-negative weights.
 
-    Term ``k`` has the yield ``norm<k>`` and is ``x^p`` with
-    ``p = slope<k> / ln(high / low) - 1``, for a range from ``low`` to ``high``.
+    Term ``k`` is ``x^power<k>``, with ``norm<k>`` events in the range.
 
     Parameters
     ----------
@@ -73,7 +77,8 @@ class PowerLaw(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`, as exponentials in the logarithm of the axis."""
         grid.require_positive(self)
-        return Mixture(grid, self.terms, partial(self._variable, grid))
+        exponent = Exponent("power", math.log(grid.edges[-1] / grid.edges[0]), 1.0)
+        return Mixture(grid, self.terms, partial(self._variable, grid), exponent)
 
     @staticmethod
     def _variable(grid: Grid, x: Floats) -> tuple[Floats, Floats | float]:
@@ -81,13 +86,33 @@ class PowerLaw(Shape):
         return np.log(x / grid.edges[0]) / span, 1 / (span * x)
 
 
+class Exponent(NamedTuple):
+    """A term's parameter ``p``, for which its slope in ``u`` is ``span * (p + offset)``."""
+
+    name: str
+    span: float
+    offset: float
+
+    def slope(self, parameter: Any) -> Any:
+        """Return the slope in ``u``."""
+        return self.span * (parameter + self.offset)
+
+    def parameter(self, slope: Any) -> Any:
+        """Return the parameter for a slope in ``u``."""
+        return slope / self.span - self.offset
+
+
 class Mixture(Curve):
-    """A sum of terms ``exp(slope * u)``. `variable` gives ``u``, from 0 to 1, and its slope."""
+    """A sum of terms ``exp(slope * u)``. `variable` gives ``u``, from 0 to 1, and ``du/dx``."""
 
     exponential = True
 
     def __init__(
-        self, grid: Grid, terms: int, variable: Callable[[Floats], tuple[Floats, Floats | float]]
+        self,
+        grid: Grid,
+        terms: int,
+        variable: Callable[[Floats], tuple[Floats, Floats | float]],
+        exponent: Exponent,
     ) -> None:
         (middles,), (widths,) = grid.quadrature(1)
         self.variable, edges, (centres, stretch) = (
@@ -95,7 +120,8 @@ class Mixture(Curve):
             variable(grid.edges)[0],
             variable(middles),
         )
-        self.events, self.multimodal = grid.events, terms > 1
+        self.exponent, self.multimodal = exponent, terms > 1
+        self.yields = tuple(range(0, 2 * terms, 2))
         nodes = centres if grid.centres else edges
         self.exponents = np.array([nodes, -np.ones(nodes.size)])
         self.factor = widths * stretch if grid.centres else grid.factor * np.ones(widths.size)
@@ -107,19 +133,27 @@ class Mixture(Curve):
             slope + np.sinh(np.linspace(reach[0], reach[1], CANDIDATES)), low, high
         )
         self.candidate_counts = self._terms(self.candidates).total if terms > 1 else edges
-        self.parameters = tuple(
-            parameter
-            for k in range(terms)
-            for parameter in (
-                Parameter(f"norm{k + 1}", float(k == 0), 0.0),
-                Parameter(
-                    f"slope{k + 1}", min(max(slope + 3 * k * (-1) ** k, low), high), low, high, 2.0
-                ),
+        bounds, unit = (exponent.parameter(low), exponent.parameter(high)), 1 / exponent.span
+        for k in range(terms):
+            # Further terms start empty, to either side of the first.
+            start = exponent.parameter(min(max(slope + 3 * k * (-1) ** k, low), high))
+            self.parameters += (
+                free_yield(f"norm{k + 1}", grid.events * (k == 0), grid.events),
+                Parameter(f"{exponent.name}{k + 1}", start, *bounds, 2 * unit, unit=unit),
             )
-        )
 
     def __call__(self, values: Floats) -> Values:
         """Integrate each term in closed form."""
+        return self._integrate(self._with_slopes(values), self.exponent.span)
+
+    def _with_slopes(self, values: Floats) -> Floats:
+        """Return `values` with the slope in ``u`` in place of each exponent."""
+        values = values.copy()
+        values[:, 1::2] = self.exponent.slope(values[:, 1::2])
+        return values
+
+    def _integrate(self, values: Floats, stretch: float) -> Values:
+        """Integrate at yields and slopes; `stretch` multiplies the derivatives in the slopes."""
         slopes = values[:, 1::2].ravel()
         slopes = np.where(abs(slopes) < FLAT, FLAT, slopes)
         # Measured from the end at which a term is largest, nothing overflows.
@@ -128,28 +162,28 @@ class Mixture(Curve):
         found = Values(
             np.zeros((len(values), self.factor.size)), np.empty((*values.shape, self.factor.size))
         )
-        _add_terms(plain(values), heights, self.exponents[0], self.factor, self.events, *found)
+        _add_terms(plain(values), heights, self.exponents[0], self.factor, stretch, *found)
         return found
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate each term over its integral from 0 to 1."""
         u, stretch = self.variable(x)
-        yields, slopes = values[:, ::2, None], values[:, 1::2, None]
+        yields, slopes = values[:, ::2, None], self.exponent.slope(values[:, 1::2, None])
         # The mean of u under each term, and its series where that is 0/0.
         steep = np.where(abs(slopes) < 1e-3, 1, slopes)
         mean = np.where(steep == slopes, -1 / np.expm1(-steep) - 1 / steep, 0.5 + slopes / 12)
-        height = self.events / special.exprel(-abs(slopes))
+        height = 1 / special.exprel(-abs(slopes))
         first = np.empty((*values.shape, x.shape[1]))
         terms = np.exp(slopes * (u[:, None] - (slopes > 0))) * height
         terms *= stretch[:, None] if isinstance(stretch, np.ndarray) else stretch
         first[:, ::2] = terms
         terms *= yields
-        np.multiply(terms, u[:, None] - mean, out=first[:, 1::2])
+        np.multiply(terms, self.exponent.span * (u[:, None] - mean), out=first[:, 1::2])
         return Values(terms.sum(axis=1), first)
 
     def _terms(self, slopes: Floats) -> Values:
         """Return a term with a yield of 1 for each slope."""
-        return self(np.column_stack([np.ones(slopes.size), slopes]))
+        return self._integrate(np.column_stack([np.ones(slopes.size), slopes]), 1.0)
 
     def _best_slope(self, grid: Grid, low: float, high: float) -> float:
         """Find the best slope of a single term, roughly, on grids that close in on it."""
@@ -164,85 +198,14 @@ class Mixture(Curve):
         return float(np.sinh(trials[best]))
 
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
-        """Propose to replace one term by another, from a wide range of slopes.
-
-        For each term and each candidate slope, a weighted linear fit of the residuals
-        predicts the gain, with the other terms free to adjust. A term that is empty or
-        repeats another costs nothing to replace, so this also grows the sum from one term.
-        """
-        size, yields = len(values), values[:, ::2]
-        weight = np.where(np.isnan(counts), 0, 1 / np.maximum(expected, 1e-12))
-        residual = np.nan_to_num(counts - expected)
-        present = np.repeat(yields > 0, 2, axis=1)[:, :, None]
-        basis = (
-            self._terms(values[:, 1::2].ravel()).first.reshape(size, values.shape[1], -1) * present
+        """Propose to replace one term by another, from a wide range of slopes."""
+        values = self._with_slopes(values)
+        terms = self._terms(values[:, 1::2].ravel()).first.reshape(*values.shape, -1)
+        rows, starts = propose_swaps(
+            values, terms, counts, expected, self.candidates, self.candidate_counts
         )
-        vectors = np.concatenate([basis, residual[:, None]], axis=1)
-        weighted = vectors * weight[:, None]
-        gram = weighted @ vectors.transpose(0, 2, 1)
-        cross = (weighted.reshape(-1, counts.shape[1]) @ self.candidate_counts.T).reshape(
-            size, -1, CANDIDATES
-        )
-        # Only a bad fit can hide a much lower minimum behind a term that matters.
-        doubt = 0.5 + 0.15 * np.maximum(gram[:, -1, -1:] - 2 * counts.shape[1], 0)
-        squares = weight @ self.candidate_counts.T**2
-        swaps = [self._swap(k, values, gram, cross, squares, doubt) for k in range(yields.shape[1])]
-        gains, starts = (np.stack(each, axis=1) for each in zip(*swaps, strict=True))
-        # For each candidate keep the best term to give up, then take the two best peaks.
-        term, gain = (
-            gains.argmax(axis=1),
-            np.pad(gains.max(axis=1), [(0, 0), (1, 1)], constant_values=-np.inf),
-        )
-        peaks = np.where(
-            (gain[:, 1:-1] > gain[:, :-2]) & (gain[:, 1:-1] >= gain[:, 2:]), gain[:, 1:-1], -np.inf
-        )
-        best = np.argsort(-peaks, axis=1)[:, :2]
-        heights = np.take_along_axis(peaks, best, axis=1)
-        rows, rank = ((heights > 1e-3) & (heights > 0.3 * heights[:, :1])).nonzero()
-        picked = best[rows, rank]
-        return rows, starts[rows, term[rows, picked], picked]
-
-    def _swap(
-        self, k: int, values: Floats, gram: Floats, cross: Floats, squares: Floats, doubt: Floats
-    ) -> tuple[Floats, Floats]:
-        """Return the gain and the start from giving up term `k` for each candidate."""
-        own, lost = 2 * k, values[:, 2 * k, None]
-        kept = [i for i in range(values.shape[1]) if i // 2 != k]
-        # What is to be described is the residual plus the term that is given up.
-        overlap = gram[:, kept, -1] + lost * gram[:, kept, own]
-        matrix = gram[:, kept][:, :, kept]
-        matrix += np.eye(len(kept)) * (1e-10 * matrix + 1e-100)
-        solved = np.linalg.solve(
-            matrix, np.concatenate([overlap[:, :, None], cross[:, kept]], axis=2)
-        )
-        direct, through = solved[:, :, :1], solved[:, :, 1:]
-        loss = (
-            lost * (2 * gram[:, own, -1:] + lost * gram[:, own, own, None])
-            - (overlap[:, None] @ direct)[:, 0]
-        )
-        pull = cross[:, -1] + lost * cross[:, own] - (overlap[:, None] @ through)[:, 0]
-        stiffness = np.maximum(
-            squares - (cross[:, kept] * through).sum(axis=1), 1e-9 * squares + 1e-100
-        )
-        added = np.clip(pull / stiffness, 0, lost + 0.5 * values[:, ::2].max(axis=1, keepdims=True))
-        win = added * (2 * pull - added * stiffness)
-        # The grid of slopes is coarse, so a distant candidate gets the benefit of the doubt.
-        position = np.searchsorted(self.candidates, values[:, own + 1])[:, None] - 0.5
-        distant = abs(np.arange(CANDIDATES) - position) > 3
-        gain = np.where(added > 0, win + distant * np.minimum(0.15 * win, doubt) - loss, -np.inf)
-
-        starts = np.repeat(values[:, None], CANDIDATES, axis=1)
-        change = (direct - through * added[:, None]).transpose(0, 2, 1)
-        yields, slopes = kept[::2], kept[1::2]
-        starts[:, :, yields] = np.maximum(
-            starts[:, :, yields] + change[:, :, ::2], 0.2 * starts[:, :, yields]
-        )
-        reach = 1 + 0.3 * abs(starts[:, :, slopes])
-        starts[:, :, slopes] += np.clip(
-            change[:, :, 1::2] / (starts[:, :, yields] + 1e-300), -reach, reach
-        )
-        starts[:, :, own], starts[:, :, own + 1] = added, self.candidates
-        return gain, starts
+        starts[:, 1::2] = self.exponent.parameter(starts[:, 1::2])
+        return rows, starts
 
 
 @kernel
@@ -251,7 +214,7 @@ def _add_terms(
     heights: Floats,
     nodes: Floats,
     factor: Floats,
-    events: float,
+    stretch: float,
     total: Floats,
     first: Floats,
 ) -> None:
@@ -274,12 +237,12 @@ def _add_terms(
                 area, mean = area + share[b], mean + moment[b]
             size, slope = values[row, k], values[row, k + 1]
             scale, mean, rest = (
-                events / area,
+                1 / area,
                 mean / area,
                 slope - FLAT if abs(slope) < FLAT else 0.0,
             )
             for b in range(factor.size):
                 change = (moment[b] - mean * share[b]) * scale
                 share[b] = share[b] * scale + rest * change
-                moment[b] = size * change
+                moment[b] = size * stretch * change
                 counts[b] += size * share[b]

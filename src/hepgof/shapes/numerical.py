@@ -9,21 +9,25 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats
 from hepgof.errors import InputError
-from hepgof.parameters import Parameter
-from hepgof.shapes.base import YIELD, Curve, Grid, Values, normalised
+from hepgof.parameters import Parameter, free_yield
+from hepgof.shapes.base import Curve, Grid, Values, normalised
 
 STEP = 1e-5
 """The step of the central differences, in units of a parameter's scale."""
 
 
 class Formula(NamedTuple):
-    """A user's function ``f(x, a, b, ...)``. A start of None is to be searched for."""
+    """A user's function ``f(x, a, b, ...)``. A start of None is to be searched for.
+
+    The parameters that are `given` float, but start where they are told to.
+    """
 
     name: str
     function: Callable[..., Any]
     start: Mapping[str, float | None]
     bounds: Mapping[str, tuple[float, float]]
     fixed: Collection[str]
+    given: Collection[str] = ()
 
 
 class Numerical(Curve):
@@ -87,10 +91,9 @@ class Numerical(Curve):
         return found
 
     def _own_parameters(self, scales: Floats) -> tuple[Parameter, ...]:
-        return tuple(
-            Parameter(name, self.start[i], self.low[i], self.high[i], scales[i], not self.free[i])
-            for i, name in enumerate(self.formula.start)
-        )
+        columns = self.start, self.low, self.high, scales, ~self.free
+        rows = zip(self.formula.start, *(each.tolist() for each in columns), strict=True)
+        return tuple(Parameter(*row) for row in rows)
 
     def _broadcasts(self, x: Floats, rows: Floats) -> bool:
         """Say whether one call for several rows gives what a call for each does."""
@@ -127,9 +130,10 @@ class Numerical(Curve):
                 "start that was tried: pass start= with values at which it is neither"
             )
         best = guesses[[i for i in np.argsort(costs)[:12] if np.isfinite(costs[i])]]
-        if not self.free.any():
+        free = self.free & ~np.isin([*self.formula.start], [*self.formula.given])
+        if not free.any():
             return np.asarray(best[0])
-        return min((self._polish(guess, self.free) for guess in best), key=lambda fit: fit[0])[1]
+        return min((self._polish(guess, free) for guess in best), key=lambda fit: fit[0])[1]
 
     def _polish(self, guess: Floats, free: Bools) -> tuple[float, Floats]:
         from scipy import optimize
@@ -170,7 +174,7 @@ class Numerical(Curve):
 class Integrated(Numerical):
     """A formula as a density with a free yield, integrated by quadrature."""
 
-    exponential = True
+    exponential, yields = True, (0,)
 
     def __init__(self, formula: Formula, grid: Grid) -> None:
         self.grid = grid
@@ -185,20 +189,20 @@ class Integrated(Numerical):
             scales = self._scales()
         self.free &= np.isfinite(scales)
         self.steps = STEP * scales
-        norm = Parameter("<yield>", 1.0, 0.0) if YIELD.name in formula.start else YIELD
+        norm = free_yield("<yield>" if "norm" in formula.start else "norm", *[grid.events] * 2)
         self.parameters = (norm, *self._own_parameters(scales))
 
     def __call__(self, values: Floats) -> Values:
         """Integrate at each row, and at a small step to either side of it."""
         integrals = self._differences(self._predict, values[:, 1:], self.steps)
-        return normalised(integrals, values[:, 0], self.grid.events)
+        return normalised(integrals, values[:, 0])
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate the function, over its integral."""
         own = values[:, 1:]
         densities = self._differences(lambda rows: self._evaluate(x, rows), own, self.steps)
         integrals = self._differences(self._predict, own, self.steps)
-        return normalised(densities, values[:, 0], self.grid.events, integrals)
+        return normalised(densities, values[:, 0], integrals)
 
     def _predict(self, own: Floats) -> Floats:
         densities = self._evaluate(self.nodes.ravel(), own).reshape(-1, *self.nodes.shape)

@@ -1,7 +1,7 @@
 """Shapes and formulae as the prediction for measurements at given points."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -50,32 +50,40 @@ class Points(Grid):
 
     def lay(self, shape: Shape) -> Curve:
         """Return the value of `shape` at each point. A `Custom` one gets no yield."""
-        return Pointwise(shape.formula, self) if isinstance(shape, Custom) else Sampled(shape, self)
+        if isinstance(shape, Custom):
+            return shape.substituted(Pointwise(shape.formula, self))
+        return Sampled(shape, self)
 
 
 class Sampled(Curve):
-    """A shape's density at the points, in units in which its yield is near 1."""
+    """A shape's density at the points. Its yield is its integral from the first to the last."""
 
     def __init__(self, shape: Shape, points: Points) -> None:
-        self.curve, self.points = shape.on(points), points
-        self.parameters, self.multimodal = self.curve.parameters, self.curve.multimodal
-        self.shared = self.curve.shared
+        curve = self.curve = shape.on(points)
+        self.x, self.bins = points.x, points.bins
+        self.multimodal, self.shared, self.basis = curve.multimodal, curve.shared, curve.basis
         density = (points.counts / np.diff(points.edges))[points.bins]
         height = (abs(points.y) * points.seen).sum() or points.errors.sum()
-        self.unit = height / (density[points.seen].sum() or 1.0)
+        # What takes the shape's parameters from the scaled counts back to the measurements.
+        self.units = np.ones(len(curve.parameters))
+        self.units[[*curve.yields]] = height / (density[points.seen].sum() or 1.0)
+        self.parameters = tuple(
+            replace(each, start=each.start * unit, unit=each.unit * unit)
+            for each, unit in zip(curve.parameters, self.units.tolist(), strict=True)
+        )
 
     def __call__(self, values: Floats) -> Values:
         """Evaluate the shape at the points."""
-        x = np.broadcast_to(self.points.x, (len(values), self.points.x.size))
-        total, first = self.curve.at(values, x)
-        return Values(self.unit * total, self.unit * first)
+        return self.curve.at(values, np.broadcast_to(self.x, (len(values), self.x.size)))
 
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
         """Pass the relative residuals on to the shape's own bins."""
+        values = values / self.units
         binned = self.curve(values).total
         ratios = np.full(binned.shape, np.nan)
-        ratios[:, self.points.bins] = counts / np.maximum(expected, 1e-300)
-        return self.curve.restarts(values, binned * np.clip(ratios, 0, 1e3), binned)
+        ratios[:, self.bins] = counts / np.maximum(expected, 1e-300)
+        rows, starts = self.curve.restarts(values, binned * np.clip(ratios, 0, 1e3), binned)
+        return rows, starts * self.units
 
 
 class Pointwise(Numerical):

@@ -14,7 +14,7 @@ import numpy as np
 
 from hepgof.arrays import Floats, as_floats, require, require_counts, require_finite
 from hepgof.errors import InputError, refuse_repeats, unknown
-from hepgof.models.samples import PER_BIN, Modifier, Sample
+from hepgof.models.factors.histfactory import PER_BIN, Modifier, Template
 from hepgof.parameters import Constraint, Parameter, unit_nuisance
 
 KINDS = ("histosys", "lumi", "normfactor", "normsys", "shapefactor", "shapesys", "staterror")
@@ -26,10 +26,10 @@ CONSTRAINT_SETTINGS = {
     "staterror": ("auxdata", "sigmas"),
 }
 
-Uses = list[tuple[str, Sample, Modifier]]
+Uses = list[tuple[str, Template, Modifier]]
 
 
-def read_samples(channels: Mapping[str, Iterable[Mapping[str, Any]]]) -> dict[str, list[Sample]]:
+def read_samples(channels: Mapping[str, Iterable[Mapping[str, Any]]]) -> dict[str, list[Template]]:
     """Read each channel's list of pyhf sample dictionaries."""
     # A staterror that spans channels numbers its bins through all of them.
     first_bin: defaultdict[str, int] = defaultdict(int)
@@ -49,7 +49,7 @@ def read_samples(channels: Mapping[str, Iterable[Mapping[str, Any]]]) -> dict[st
     return samples
 
 
-def _read_sample(spec: Mapping[str, Any], where: str, first_bin: Mapping[str, int]) -> Sample:
+def _read_sample(spec: Mapping[str, Any], where: str, first_bin: Mapping[str, int]) -> Template:
     where = f"{where}, sample {spec['name']!r}"
     nominal = as_floats(spec["data"], where)
     require_finite(nominal, where)
@@ -67,7 +67,7 @@ def _read_sample(spec: Mapping[str, Any], where: str, first_bin: Mapping[str, in
         modifiers.append(
             Modifier(kind, name, tuple(per_bin) if kind in PER_BIN else (name,), checked)
         )
-    return Sample(spec["name"], nominal, tuple(modifiers))
+    return Template(spec["name"], nominal, tuple(modifiers))
 
 
 def _read_data(kind: str, data: Any, bins: int, where: str) -> Any:
@@ -89,7 +89,7 @@ def _read_data(kind: str, data: Any, bins: int, where: str) -> Any:
 
 
 def read_parameters(
-    samples: Mapping[str, Sequence[Sample]], configs: Sequence[Mapping[str, Any]] = ()
+    samples: Mapping[str, Sequence[Template]], configs: Sequence[Mapping[str, Any]] = ()
 ) -> list[Parameter]:
     """List the parameters that the modifiers need, with a measurement's settings."""
     uses: dict[str, dict[str, Uses]] = {kind: defaultdict(list) for kind in KINDS}

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hepgof.arrays import Floats
 from hepgof.axes import Axis, Histogram, read_axis, read_contents
-from hepgof.builders.backgrounds import background_for, grid_of
+from hepgof.builders.backgrounds import grid_of, with_background
 from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.pyhf.modifiers import KINDS, read_parameters, read_samples
 from hepgof.builders.pyhf.schema import validate
@@ -17,12 +17,13 @@ from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.models.channel import Blind, blind_channels, observe
 from hepgof.models.choice import Choice
 from hepgof.models.constraints import with_auxiliary
-from hepgof.models.factors.histfactory import KINKS
+from hepgof.models.factors.custom_modifiers import PyhfChannel
+from hepgof.models.factors.histfactory import KINKS, Settings, Template
 from hepgof.models.model import Model, refuse_size
-from hepgof.models.samples import ForeignSample, Sample, Settings
+from hepgof.models.terms import Term
 from hepgof.parameters import Constraint, Parameter, merge_parameters
 
-Samples = Mapping[str, Sequence[Sample | ForeignSample]]
+Samples = Mapping[str, Sequence[Template | PyhfChannel]]
 
 
 def from_pyhf(
@@ -86,23 +87,23 @@ def from_pyhf(
     for name, size in sizes.items():
         axis = _axis(name, size, axes or {}, needed=name in (backgrounds or ()))
         channel = observe(name, Histogram(counts[name], (axis,), counts[name]), hidden[name])
-        channel = channel.adding(samples[name])
+        channel = channel.adding(Term(each.name, (each,)) for each in samples[name])
         if backgrounds and name in backgrounds:
-            grid = grid_of(channel)
-            added = background_for(channel, backgrounds[name], grid)
-            channel = replace(channel.adding(added.samples), grid=grid)
+            channel, added = with_background(channel, backgrounds[name], grid_of(channel))
             specs, choices = merge_parameters([*specs, *added.specs]), choices + added.choices
         channels.append(channel)
-    return hold_hidden_signal(Model(channels, specs, poi=poi, choices=choices))
+    return hold_hidden_signal(Model(channels, specs, pois=[poi] if poi else [], choices=choices))
 
 
-def _size(sample: Sample | ForeignSample) -> int:
+def _size(sample: Template | PyhfChannel) -> int:
     return (
-        sample.nominal.size if isinstance(sample, Sample) else sample.bins.stop - sample.bins.start
+        sample.nominal.size
+        if isinstance(sample, Template)
+        else sample.bins.stop - sample.bins.start
     )
 
 
-def _channel_samples(spec: Mapping[str, Any]) -> dict[str, list[Sample]]:
+def _channel_samples(spec: Mapping[str, Any]) -> dict[str, list[Template]]:
     refuse_repeats((channel["name"] for channel in spec["channels"]), "channel")
     channels = sorted(spec["channels"], key=lambda channel: channel["name"])
     return read_samples({channel["name"]: channel["samples"] for channel in channels})
@@ -135,10 +136,9 @@ def _read_model(pdf: Any) -> tuple[Samples, list[Parameter], str | None]:
     specs = [each for name in config.par_order for each in _read_set(config.param_set(name), name)]
     poi = None if config.poi_name is None else specs[config.poi_index].name
     if not _is_standard(pdf):
-        names = tuple(spec.name for spec in specs)
         slices = config.channel_slices.items()
         return (
-            {name: [ForeignSample("prediction", pdf, bins, names)] for name, bins in slices},
+            {name: [PyhfChannel(pdf, bins, specs)] for name, bins in slices},
             specs,
             poi,
         )
@@ -151,7 +151,7 @@ def _read_model(pdf: Any) -> tuple[Samples, list[Parameter], str | None]:
         if (settings.clip_sample or 0) > 0:
             # pyhf also lifts the samples that a channel does not have.
             absent = sorted(set(config.samples) - {sample.name for sample in listed})
-            listed += [Sample(name, np.zeros(listed[0].nominal.size)) for name in absent]
+            listed += [Template(name, np.zeros(listed[0].nominal.size)) for name in absent]
         listed[:] = [replace(sample, settings=settings) for sample in listed]
     kinks: dict[str, set[float]] = {}
     for name, kind in config.modifiers:

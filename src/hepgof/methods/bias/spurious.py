@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 import numpy as np
@@ -13,6 +13,7 @@ from hepgof.axes import Histogram, read_spectrum
 from hepgof.builders.signal import POI, signal_events
 from hepgof.builders.spectra import spectrum
 from hepgof.errors import FitError, InputError
+from hepgof.expressions import nominal
 from hepgof.fitting.influence import count_response
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.observed import IMPOSSIBLE
@@ -25,7 +26,6 @@ from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model
 from hepgof.shapes import Shape
 from hepgof.shapes.peaks import Peak
-from hepgof.shapes.positions import nominal
 from hepgof.tables import Table, failure_table, number, rounded
 from hepgof.toys.runner import Running, check_toys
 
@@ -175,9 +175,7 @@ def spurious_signal(
     if masses is None and not isinstance(signal, Peak):
         raise InputError("a signal that is a function of the mass needs masses=")
     values = read_masses(nominal(signal.mean, "mean") if masses is None else masses)  # type: ignore[union-attr]
-    signals = [
-        replace(signal, mean=m) if isinstance(signal, Peak) else signal(m) for m in values.tolist()
-    ]
+    signals = [signal.moved(m) if isinstance(signal, Peak) else signal(m) for m in values.tolist()]
     sizes = np.array([signal_events(each) for each in signals])
     rows, models, refusals = [], [], []
     for name, shape in Envelope(candidates).members.items():

@@ -181,7 +181,7 @@ def reject_outliers_many(
     def clean(rows: Floats) -> Outcome:
         fitted, turns, _, ndof, badness = rule.apply(rows, start)
         arrays = {
-            "values": fitted.values[:, : len(model.specs)],
+            "values": model.quoted(fitted.values)[:, : len(model.specs)],
             "rejected": turns > 0,
             "ndof": ndof,
             "resting": at_bound(model, fitted.values, rows),

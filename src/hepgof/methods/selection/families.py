@@ -96,8 +96,8 @@ def entries(shapes: Mapping[int, Shape], build: Builder, sizes: range | None) ->
 
 def _size(model: Model) -> int:
     """Count the parameters of the largest background shape."""
-    backgrounds = (s for part in model.parts for s in part.samples if model.poi not in s.parameters)
-    return max((len(getattr(s, "curve_parameters", ())) for s in backgrounds), default=0)
+    fitted = (term for part in model.parts for term in part.terms if term.role == "fitted")
+    return max((len(term.factors[0].definitions) for term in fitted), default=0)
 
 
 def with_fixed(

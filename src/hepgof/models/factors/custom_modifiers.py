@@ -2,28 +2,41 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any, Self
 
 import numpy as np
 
 from hepgof.arrays import Floats
+from hepgof.models.factors.base import Factor, Layout
 from hepgof.models.rates import Component, Rates
-from hepgof.models.samples import ForeignSample
+from hepgof.parameters import Parameter
 
 STEP = 1e-6
 
 
-class Foreign(Component):
+class PyhfChannel(Factor):
+    """The `bins` of one channel of a ``pyhf.Model`` that only pyhf can evaluate."""
+
+    name = "prediction"
+
+    def __init__(self, pdf: Any, bins: slice, definitions: Sequence[Parameter]) -> None:
+        super().__init__(definitions)
+        self.pdf, self.bins, self.fusion = pdf, bins, pdf
+
+    @classmethod
+    def fuse(cls, channels: Mapping[int, Sequence[Self]], layout: Layout) -> Component:
+        """Return the channels, which one call of pyhf gives together."""
+        return _ByPyhf({first: each for first, (each,) in channels.items()}, layout)
+
+
+class _ByPyhf(Component):
     """Channels of one ``pyhf.Model``, differentiated by central differences."""
 
-    def __init__(
-        self, channels: Mapping[int, Sequence[ForeignSample]], bins: int, index: Mapping[str, int]
-    ) -> None:
-        self.bins = bins
-        self.places = {first: samples[0].bins for first, samples in channels.items()}
-        sample = next(iter(channels.values()))[0]
-        self.pdf = sample.pdf
-        self.columns = np.array([index[name] for name in sample.parameters], dtype=np.intp)
-        self.width = self.columns.size
+    def __init__(self, channels: Mapping[int, PyhfChannel], layout: Layout) -> None:
+        self.places = {first: each.bins for first, each in channels.items()}
+        channel = next(iter(channels.values()))
+        self.pdf, self.columns = channel.pdf, layout.columns(channel.parameters)
+        self.bins, self.width = layout.bins, self.columns.size
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Ask pyhf for the rates at each row, and a small step to either side of it."""
@@ -37,7 +50,7 @@ class Foreign(Component):
         # At the end of a custom function's domain only one side exists.
         first = np.where(np.isfinite(below), first, (above - total[:, None]) / steps)
         first = np.where(np.isfinite(above), first, (total[:, None] - below) / steps)
-        return Rates(total, self.columns, first, None, np.empty((len(values), 0)))
+        return Rates(total, self.columns, first)
 
     def _rates(self, points: Floats) -> Floats:
         rates = np.zeros((*points.shape[:-1], self.bins))

@@ -47,6 +47,10 @@ class Likelihood(ABC):
     def pulls(self, data: Floats, expected: Floats) -> Floats:
         """Return each bin's ``data - expected``, in standard deviations."""
 
+    def precisions(self, expected: Floats) -> Floats:
+        """Return one over the variance of the data in each bin, correlations aside."""
+        return self.pulls(expected + 1, expected) ** 2
+
     def significances(self, data: Floats, expected: Floats) -> Floats:
         """Return each bin's signed significance, without regard to the fit."""
         return self.pulls(data, expected)

@@ -8,7 +8,6 @@ and the rare toy with more events than places, put counts into them.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
@@ -20,7 +19,7 @@ from hepgof.compiled import kernel, logarithm, plain
 from hepgof.errors import InputError
 from hepgof.models.likelihoods.base import Likelihood, Terms
 from hepgof.models.likelihoods.poisson import POISSON
-from hepgof.models.rates import Component, Rates, Shaped
+from hepgof.models.rates import Component, Rates
 
 STIFFNESS = 1e5
 """Without the extended term, the variance of the total is this much below Poisson's."""
@@ -170,6 +169,10 @@ class Events(Likelihood):
         pulls = POISSON.pulls(self.binned(data), expected[:, : self.bins])
         return np.pad(pulls, [(0, 0), (0, self.places)])
 
+    def precisions(self, expected: Floats) -> Floats:
+        """Return those of the counts in the narrow bins."""
+        return POISSON.precisions(expected)
+
     def significances(self, data: Floats, expected: Floats) -> Floats:
         """Return the significances of the counts in the narrow bins."""
         found = POISSON.significances(self.binned(data[None])[0], expected[: self.bins])
@@ -191,7 +194,7 @@ class _WithPlaces(Component):
 
     def __init__(self, inner: Component, places: int, vacant: float) -> None:
         self.inner, self.places, self.vacant = inner, places, vacant
-        self.exponential = inner.exponential
+        self.exponential, self.multimodal = inner.exponential, inner.multimodal
         self.bins, self.width = inner.bins + places, inner.width
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
@@ -202,8 +205,10 @@ class _WithPlaces(Component):
         first = np.pad(found.first, [(0, 0), (0, 0), (0, self.places)])
         return found._replace(total=total, first=first, second=None)
 
-    def curves(self, values: Floats) -> Iterator[tuple[Shaped, Ints]]:
-        return self.inner.curves(values)
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        return self.inner.restarts(values, counts, expected)
 
 
 @kernel

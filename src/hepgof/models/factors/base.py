@@ -1,0 +1,145 @@
+"""What every factor can do."""
+
+import copy
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from hepgof.arrays import Floats, Ints
+from hepgof.errors import InputError
+from hepgof.models.rates import Component, Rates
+from hepgof.parameters import Parameter
+from hepgof.shapes.base import Values
+
+
+class Layout(NamedTuple):
+    """What a factor is compiled for: some bins, and the parameters of a model.
+
+    Attributes
+    ----------
+    column
+        The column of each parameter in a point.
+    slots
+        For each parameter that acts on one of these bins and on no other bin of the
+        model, its column in `Rates.local`.
+    """
+
+    bins: int
+    column: Mapping[str, int]
+    slots: Mapping[str, int] = {}
+
+    def columns(self, names: Collection[str]) -> Ints:
+        """Return the columns of some parameters."""
+        return np.array([self.column[name] for name in names], dtype=np.intp)
+
+
+class Factor:
+    """One factor of a sample: a function of named parameters, in each bin of a channel.
+
+    A new kind passes the definitions of its parameters to this constructor and overrides
+    `evaluate`. Among the ``modifiers`` of a `hepgof.Sample` it then works in every method.
+    One that needs more speed overrides `compile` instead, or `fuse`.
+
+    Attributes
+    ----------
+    definitions
+        The parameters that it brings to a model.
+    exponential
+        Whether it is closer to exponential than to linear in them.
+    multimodal
+        Whether it offers `restarts`.
+    basis
+        As for `Curve`, if it is fitted in other coordinates than are quoted.
+    fusion
+        If not None, samples that are nothing but a factor with the same `fusion` are
+        evaluated together, across channels, by `fuse`.
+
+    Examples
+    --------
+    >>> from hepgof.models.factors.base import Factor, Parameter, Values
+    >>> class Tilt(Factor):
+    ...     def evaluate(self, values, x=None):
+    ...         lever = np.linspace(-1, 1, 3)
+    ...         return Values(1 + values * lever, lever[None, None])
+    >>> edges, tilt = [0, 1, 2, 3], Tilt([Parameter("tilt", 0.0)])
+    >>> sample = hepgof.Sample(([100, 100, 100], edges), modifiers=[tilt])
+    >>> round(hepgof.fit(sample, ([90, 100, 110], edges)).values["tilt"], 3)
+    0.1
+    """
+
+    exponential: bool = False
+    multimodal: bool = False
+    basis: Floats | None = None
+    fusion: Hashable = None
+
+    def __init__(self, definitions: Sequence[Parameter] = ()) -> None:
+        self.definitions = tuple(definitions)
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the parameters that it depends on."""
+        return tuple(each.name for each in self.definitions)
+
+    @property
+    def footprints(self) -> Mapping[str, int]:
+        """The bin of each parameter that it lets act on just one; the others may act on all.
+
+        A factor that names any must override `compile`, to fill their `Layout.slots`.
+        """
+        return {}
+
+    def evaluate(self, values: Floats, x: Floats | None = None) -> Values:
+        """Return its value and its derivatives, for each row of its own parameters' `values`.
+
+        An axis along which nothing changes, the batch or the bins, may have a length of 1.
+        For unbinned events it is also asked at the positions `x`, ``(batch, events)``.
+        """
+        raise InputError(f"{type(self).__name__} must override evaluate or compile")
+
+    def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
+        """Given local minima, return the rows that may have a lower one, and starts for it.
+
+        `counts` and `expected` are those of the whole channel, with NaN in `counts`
+        for bins that are not used.
+        """
+        return np.empty(0, dtype=np.intp), values[:0]
+
+    def renamed(self, rename: Callable[[str], str]) -> Self:
+        """Return the factor with other names for its parameters."""
+        factor = copy.copy(self)
+        factor.definitions = tuple(replace(p, name=rename(p.name)) for p in self.definitions)
+        return factor
+
+    def compile(self, layout: Layout) -> Component:
+        """Return the factor as a function of all the model's parameters."""
+        return Evaluated(self, layout)
+
+    @classmethod
+    def fuse(cls, channels: Mapping[int, Sequence[Self]], layout: Layout) -> Component:
+        """Return the sum of some factors, each channel's under the position of its first bin."""
+        raise InputError(f"{cls.__name__} has a fusion, and must override fuse")
+
+
+class Evaluated(Component):
+    """A factor that computes its own value from its own parameters."""
+
+    def __init__(self, factor: Factor, layout: Layout) -> None:
+        self.factor, self.columns = factor, layout.columns(factor.parameters)
+        self.bins, self.width = layout.bins, self.columns.size
+        self.exponential, self.multimodal = factor.exponential, factor.multimodal
+
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+        """Pick out its parameters, and evaluate it."""
+        total, first = self.factor.evaluate(values.take(self.columns, axis=1), x)
+        return Rates(total, self.columns, first)
+
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        """Put the factor's own starts into whole points."""
+        rows, own = self.factor.restarts(values[:, self.columns], counts, expected)
+        starts = values[rows]
+        starts[:, self.columns] = own
+        return [(rows, starts)]
