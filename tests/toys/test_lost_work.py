@@ -166,3 +166,10 @@ def test_dask_workers_that_join_late_get_work():
         spans = run_toys(task, 300, 0, 1, executor=client, workers=1).stacked["span"]
     middles = spans.mean(axis=1, keepdims=True)
     assert ((spans[:, 0] < middles) & (middles < spans[:, 1])).sum(axis=1).max() > 8
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_report_that_cannot_be_saved_is_printed(command):
+    Path("r.html").symlink_to("/dev/full")
+    done = command("report w.json --toys 20 -o r.html")
+    assert (done.exit_code, "saturated" in done.stdout) == (1, True)

@@ -32,7 +32,7 @@ def toy_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
         yield found | {"executor": client}
 
 
-def require_writable(path: str, inputs: Any = ()) -> None:
+def check_report(path: str, inputs: Any = ()) -> None:
     """Refuse, before any work is done, a report that could not be written with its folder."""
     from hepgof.reporting.page import folder_of
 

@@ -9,7 +9,7 @@ import click
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.output import files_in, require_writable, show, toy_options
+from hepgof.cli.output import check_report, files_in, show, toy_options
 from hepgof.errors import FitError, InputError
 
 
@@ -27,20 +27,26 @@ def report(output: str, title: str | None, style: str | None, toys: int, **given
     from hepgof.cli.job import Job
     from hepgof.plot.catalogue import read_style
 
-    require_writable(output, files_in(given))
+    check_report(output, files_in(given))
     read_style(style)
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
         job = Job(**given, toy_options=running | seeded, selection_toys=seeded)
         results, concerns = _review(job, running)
-    hepgof.report(
-        results,
-        output,
-        title=title or ", ".join(job.inputs),
-        style=style,
-        command=shlex.join(["hepgof", *sys.argv[1:]]),
-        concerns=concerns,
-    )
+    try:
+        hepgof.report(
+            results,
+            output,
+            title=title or ", ".join(job.inputs),
+            style=style,
+            command=shlex.join(["hepgof", *sys.argv[1:]]),
+            concerns=concerns,
+        )
+    except InputError:
+        # The results may have taken hours.
+        for result in results.values():
+            show(result)
+        raise
     click.echo(f"Wrote {click.format_filename(output)}")
 
 
