@@ -10,6 +10,7 @@ from results import MERGEABLE, NAMES, result
 
 import hepgof
 from hepgof import InputError
+from hepgof.models.model import compiled
 from hepgof.saving import RESULTS, to_json
 
 SAVED = Path(__file__).parent / "data" / "format1"
@@ -70,7 +71,7 @@ def test_a_loaded_result_is_still_of_use(tmp_path):
         result("scan").interval(0.9), abs=0.02
     )
     model = hepgof.spectrum(falling(), background=hepgof.load(tmp_path / "envelope").envelope)
-    assert list(model.choices[0].members) == result("envelope").members
+    assert list(compiled(model).choices[0].members) == result("envelope").members
     record = json.loads(to_json(result("gof")))["result"]
     assert (record["pvalue"], record["provenance"]["seeds"]) == (result("gof").pvalue, [0])
     assert "pyhf" in record["provenance"]["versions"]

@@ -16,6 +16,7 @@ from scipy import stats
 
 import hepgof
 from hepgof import Envelope, FitError, InputError
+from hepgof.models.model import compiled
 from hepgof.shapes import Bernstein, Custom, Exponential, Gaussian, Laurent, PowerLaw, Shifted
 
 MEMBERS = [Exponential(), PowerLaw(), Bernstein(2), Laurent(2)]
@@ -45,7 +46,7 @@ def categories(seed, count=3, members=MEMBERS):
 
 def brute_force(model, points):
     curves = []
-    for picks in itertools.product(*(choice.members for choice in model.choices)):
+    for picks in itertools.product(*(choice.members for choice in compiled(model).choices)):
         one = model.choose(dict(zip(model.channels, picks, strict=True)))
         scan = hepgof.scan(one, points, breakdown=False)
         curves.append(scan.envelope + scan.minimum)
@@ -68,7 +69,7 @@ def test_the_search_equals_brute_force(seed):
 def test_ten_categories_of_five_members_sit_in_their_minimum():
     model = categories(0, 10, [*MEMBERS, Bernstein(3)])
     best = hepgof.fit(model)
-    for name, member in itertools.product(model.channels[:3], model.choices[0].members):
+    for name, member in itertools.product(model.channels[:3], compiled(model).choices[0].members):
         other = hepgof.fit(model.choose({**best.choice, name: member}))
         assert other.deviance + other.penalty > best.deviance + best.penalty - 1e-3
 
@@ -144,7 +145,7 @@ def test_every_toy_profiles_the_choice():
     model = envelope_model()
     toys = model.sample(hepgof.fit(model).values, 60)
     found = hepgof.fit_many(model, toys)
-    members = model.choices[0].members
+    members = compiled(model).choices[0].members
     totals = [
         hepgof.fit_many(model.choose(m), toys).deviance + size
         for m, size in zip(members, (2, 2, 3), strict=True)

@@ -16,6 +16,7 @@ from cases import (
 
 import hepgof
 from hepgof import FitError
+from hepgof.models.model import compiled
 from hepgof.shapes import Bernstein, Exponential, Polynomial
 
 
@@ -82,7 +83,7 @@ def test_many_channels_with_their_own_nuisances_fit_as_each_does_alone():
         channels[f"c{c}"] = (rng.poisson(60, 20), sample("b", [50] * 20, *rates, stat))
     model = hepgof.from_pyhf(workspace(channels))
     alone = sum(hepgof.fit(workspace({name: each})).deviance for name, each in channels.items())
-    assert len(model.objective.regions) > 1
+    assert len(compiled(model).objective.regions) > 1
     assert hepgof.fit_many(model, [model.data]).deviance[0] == pytest.approx(alone, abs=1e-4)
 
 

@@ -11,6 +11,7 @@ from scipy import optimize, stats
 
 import hepgof
 from hepgof.cli import main
+from hepgof.models.model import compiled
 from hepgof.plot.catalogue import figures, render
 from hepgof.saving import to_json
 from hepgof.shapes import Exponential, Gaussian, PowerLaw
@@ -119,7 +120,7 @@ def test_asimov_data_give_back_the_fit_that_made_them():
     assert found.values == pytest.approx(truth.values, abs=1e-3)
     assert found.deviance == pytest.approx(0, abs=1e-5)
     model = hepgof.asimov(regions(4711), blind="SR")
-    assert model.data[model.slices["SR"]] == pytest.approx([220])
+    assert model.data[compiled(model).slices["SR"]] == pytest.approx([220])
     assert not model.blind.any()
 
 

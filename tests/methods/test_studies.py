@@ -7,6 +7,7 @@ from scipy import special
 import hepgof
 from hepgof import InputError
 from hepgof.methods.bias.pulls import measure_pulls
+from hepgof.models.model import compiled
 from hepgof.shapes import Bernstein, Exponential, Gaussian, PowerLaw
 
 
@@ -37,7 +38,9 @@ def test_the_true_function_is_unbiased_and_a_wrong_one_has_its_asimov_bias():
 def test_each_pull_uses_the_interval_that_scan_gives(facing):
     model = envelope_model()
     toys = model.sample(hepgof.fit(model).values, 8)
-    found = measure_pulls(model, toys, model.start[None], 1.0, 0.3, facing=facing)
+    found = measure_pulls(
+        compiled(model), toys, compiled(model).start[None], 1.0, 0.3, facing=facing
+    )
     for toy, pull, rise in zip(toys, found.pulls, found.rises, strict=True):
         scan = hepgof.scan(model.with_data(toy), [1.0])
         low, high = scan.interval()

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import hepgof
 from hepgof import InputError
+from hepgof.models.model import compiled
 
 
 def random_values(pdf, rng):
@@ -66,9 +67,9 @@ def test_interpolation_codes_and_clipping_are_honoured(normsys, histosys, clip):
             (pyhf_deviance(pdf, data, values + s) - pyhf_deviance(pdf, data, values - s)) / 2e-6
             for s in steps
         ]
-        assert model.objective(values[None], model.observed).gradient[0] == pytest.approx(
-            slope, abs=1e-3
-        )
+        assert compiled(model).objective(values[None], compiled(model).observed).gradient[
+            0
+        ] == pytest.approx(slope, abs=1e-3)
 
 
 @pytest.mark.kernels

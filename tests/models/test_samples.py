@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import hepgof
 from hepgof import InputError, Sample
 from hepgof.models.factors.base import Factor, Parameter, Values
+from hepgof.models.model import compiled
 from hepgof.shapes import (
     Bernstein,
     Custom,
@@ -90,7 +91,7 @@ def products():
 @pytest.mark.parametrize("which", range(2))
 @given(seed=st.integers(0, 1000))
 def test_derivatives_of_products_are_finite_differences(which, seed):
-    model = products()[which]
+    model = compiled(products()[which])
     units = np.minimum(model.limits[2], np.maximum(abs(model.start), model.units))
     point = model.start + units * np.random.default_rng(seed).uniform(0.01, 0.1, units.size)
     steps, data = np.diag(1e-5 * units), model.observed.repeat(units.size, axis=0)

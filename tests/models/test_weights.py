@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, special
 
 import hepgof
+from hepgof.models.model import compiled
 from hepgof.models.weights import summed_scale, weight_scale
 from hepgof.shapes import Exponential
 
@@ -80,7 +81,7 @@ def test_an_empty_simulated_bin_takes_one_event_and_not_thirty():
 def test_a_signal_stays_empty_away_from_its_peak_and_goes_to_pyhf():
     background, signal = weighted([40, 21, 9, 4]), weighted([0, 6, 3, 0], [0, 3, 1.5, 0])
     model = hepgof.spectrum(weighted([37, 34, 12, 3]), background=background, signal=signal)
-    fixed = [spec.name for spec in model.specs if spec.fixed]
+    fixed = [spec.name for spec in compiled(model).specs if spec.fixed]
     assert fixed == ["spectrum.signal_staterror[0]", "spectrum.signal_staterror[3]"]
     pdf, data = model.to_pyhf()
     minima = [
@@ -113,7 +114,7 @@ def test_blind_bins_lend_nothing_to_their_neighbours():
     for hidden in (1, 1), (1e4, 1e8), (np.nan, np.nan):
         data[5] = hidden
         model = hepgof.spectrum(data, background=Exponential(1), blind=[5])
-        scales.append(model.parts[0].likelihood.scale.tolist())
+        scales.append(compiled(model).parts[0].likelihood.scale.tolist())
     assert scales[0] == scales[1] == scales[2]
 
 

@@ -9,6 +9,7 @@ import pytest
 from cases import migrad, poisson_deviance, pyhf_pair
 
 import hepgof
+from hepgof.models.model import compiled
 from hepgof.shapes import (
     Bernstein,
     Custom,
@@ -242,7 +243,7 @@ def test_envelopes_and_limits_are_combines(reference, name):
     case = reference(f"combine/envelope_{name}.json")
     model, theirs = combine_model(case), case["combine"]["envelope"]
     scan, limit = hepgof.scan(model), hepgof.upper_limit(model)
-    assert scan.choice["spectrum"] == model.choices[0].members[theirs["best_index"][0]]
+    assert scan.choice["spectrum"] == compiled(model).choices[0].members[theirs["best_index"][0]]
     wanted = theirs["best_r"], *theirs["interval_68"], *theirs["interval_95"]
     assert (scan.best, *scan.interval(), *scan.interval(0.95)) == pytest.approx(wanted, abs=0.01)
     assert limit.observed == pytest.approx(theirs["limits"]["observed"], rel=0.02)

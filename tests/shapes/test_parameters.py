@@ -130,7 +130,7 @@ def floating(start, events, peak=lambda mean: Gaussian(mean, 1.0, events=20), se
 
 @pytest.mark.parametrize("events", [60, 10_000])
 def test_a_floating_mass_ends_where_a_fine_scan_does(events):
-    model = floating(Floating(110, 103, 177, name="m"), events).within("mu", 0, np.inf)
+    model = floating(Floating(110, 103, 177, name="m"), events)
     toys = model.sample(hepgof.fit(model, fixed={"mu": 0}).values, 100)
     scanned = [
         hepgof.fit_many(model, toys, fixed={"m": m}).deviance for m in np.arange(103, 177.1, 0.5)

@@ -8,14 +8,14 @@ from hepgof.builders.laying import Addition
 from hepgof.builders.signal import Signals
 from hepgof.errors import InputError, refuse_repeats
 from hepgof.models.channel import Channel
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 
 def assemble(
     channels: Sequence[tuple[Channel, Addition, Addition]],
     signals: Signals,
     notes: Sequence[str] = (),
-) -> Model:
+) -> Problem:
     """Join channels, each given with its signals and with the background that it holds already."""
     pois = list(dict.fromkeys(poi for poi, _ in signals.values()))
     parts = []
@@ -32,5 +32,5 @@ def assemble(
         parts.append(replace(channel, terms=(*signal.terms, *channel.terms)))
     whole = Addition.of(each for _, *both in channels for each in both)
     specs = sorted(whole.specs, key=lambda spec: [*pois, spec.name].index(spec.name))
-    model = Model(parts, specs, pois=pois, choices=whole.choices, notes=notes)
-    return hold_hidden_signal(model)
+    problem = Problem(parts, specs, pois=pois, choices=whole.choices, notes=notes)
+    return hold_hidden_signal(problem)

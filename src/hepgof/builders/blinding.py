@@ -7,16 +7,18 @@ import numpy as np
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.models.channel import Blind, blind_bins, blind_channels
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 HIDDEN = 0.5
 """With more than this share of a signal in blind bins, its strength is held at 0."""
 
 
-def blinded(model: Model, blind: Blind) -> Model:
+def blinded(problem: Problem, blind: Blind) -> Problem:
     """Return the model with further bins hidden."""
     parts = []
-    for part, own in zip(model.parts, blind_channels(blind, model.channels).values(), strict=True):
+    for part, own in zip(
+        problem.parts, blind_channels(blind, problem.channels).values(), strict=True
+    ):
         hidden = blind_bins(own, part.axes, part.name)
         if hidden.any() and (part.grid or part.likelihood.variances(part.observed) is not None):
             raise InputError(
@@ -27,38 +29,40 @@ def blinded(model: Model, blind: Blind) -> Model:
             observed = np.where(hidden, 0, part.observed)
             part = replace(part, observed=observed, blind=part.blind | hidden)
         parts.append(part)
-    return hold_hidden_signal(model.variant(parts=tuple(parts)))
+    return hold_hidden_signal(problem.variant(parts=tuple(parts)))
 
 
-def hold_hidden_signal(model: Model) -> Model:
+def hold_hidden_signal(problem: Problem) -> Problem:
     """Fix each signal strength at 0 if most of its signal is blind.
 
     "Most" is by events or by sensitivity, ``s^2 / (s + b)``: a large control region may
     hold more signal events than the signal region, and still say little about them.
     """
-    if not model.blind.any():
-        return model
-    specs, columns = list(model.specs), [model.index[name] for name in model.pois]
-    points = np.tile(model.start, (1 + len(columns), 1))
+    if not problem.blind.any():
+        return problem
+    specs, columns = list(problem.specs), [problem.index[name] for name in problem.pois]
+    points = np.tile(problem.start, (1 + len(columns), 1))
     points[:, columns] = np.eye(len(points), len(columns), -1)
-    without, *with_signals = model.objective.expected(points) * model.counted
+    without, *with_signals = problem.objective.expected(points) * problem.counted
     for column, with_signal in zip(columns, with_signals, strict=True):
         signal = abs(with_signal - without)
         measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
-        if not model.fixed[column] and any(
-            x[model.blind].sum() > HIDDEN * x.sum() for x in measures
+        if not problem.fixed[column] and any(
+            x[problem.blind].sum() > HIDDEN * x.sum() for x in measures
         ):
             specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
-    return model.variant(specs=tuple(specs))
+    return problem.variant(specs=tuple(specs))
 
 
-def unblinded(model: Model, expected: Floats) -> Model:
+def unblinded(problem: Problem, expected: Floats) -> Problem:
     """Return the model with `expected` in its blind bins, and its signal strength free again."""
-    if not model.blind.any():
-        return model
-    filled = np.where(model.blind, expected, model.data[: model.bins])
+    if not problem.blind.any():
+        return problem
+    filled = np.where(problem.blind, expected, problem.data[: problem.bins])
     parts = (
-        replace(p, observed=filled[model.slices[p.name]], blind=np.zeros(p.size, dtype=bool))
-        for p in model.parts
+        replace(p, observed=filled[problem.slices[p.name]], blind=np.zeros(p.size, dtype=bool))
+        for p in problem.parts
     )
-    return model.variant(parts=tuple(parts)).fix({s.name: None for s in model.specs if s.hidden})
+    return problem.variant(parts=tuple(parts)).fix(
+        {s.name: None for s in problem.specs if s.hidden}
+    )

@@ -16,9 +16,11 @@ from hepgof.builders.signal import named_signals
 from hepgof.builders.spectra import describe_channel
 from hepgof.errors import InputError
 from hepgof.models.channel import observe
+from hepgof.models.description import MAX_BINS
 from hepgof.models.envelope import Envelope
 from hepgof.models.likelihoods.unbinned import Events
-from hepgof.models.model import MAX_BINS, Model
+from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.shapes import Reweighted, Shape
 
 MAX_EVENTS = 10_000_000
@@ -80,16 +82,16 @@ def unbinned(
     counts = np.histogram(values, edges)[0].astype(np.float64)
     histogram = Histogram(counts, (Axis(edges),), counts)
     channel = observe(name, histogram, windows if windows.size else None)
-    model = describe_channel(channel, backgrounds, signals)
+    binned = describe_channel(channel, backgrounds, signals)
     spare = 30 + round(6 * math.sqrt(values.size)) if extended else 1
     likelihood = Events(edges, values.size + spare, extended)
     channel = replace(
-        model.parts[0],
+        binned.parts[0],
         observed=likelihood.dataset(values),
         blind=np.pad(channel.blind, (0, likelihood.places)),
         likelihood=likelihood,
     )
-    return Model([channel], model.specs, pois=model.pois, choices=model.choices)
+    return Model(Problem([channel], binned.specs, pois=binned.pois, choices=binned.choices))
 
 
 def _ranges(source: Any, what: str) -> Floats:

@@ -15,8 +15,9 @@ from hepgof.builders.signal import named_signals, signal_pieces, signals_for
 from hepgof.errors import InputError, unknown
 from hepgof.expressions import Floating, nominal
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
+from hepgof.models.description import refuse_size
 from hepgof.models.envelope import Envelope
-from hepgof.models.model import Model, refuse_size
+from hepgof.models.model import Model
 from hepgof.shapes import Shape
 
 DATASET_AXES = ("dataset", "process", "sample")
@@ -99,7 +100,7 @@ def from_histograms(
         channels.append(
             (channel, signals_for(channel, signal_pieces(channel, signal_here, grid)), added)
         )
-    return assemble(channels, signals, [_note(backgrounds)])
+    return Model(assemble(channels, signals, [_note(backgrounds)]))
 
 
 def _datasets(

@@ -13,10 +13,12 @@ from hepgof.builders.backgrounds import NAME, with_background
 from hepgof.builders.laying import Addition
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Blind, Channel, blind_bins
+from hepgof.models.description import refuse_size
 from hepgof.models.envelope import Envelope
 from hepgof.models.factors.shaped import Shaped
 from hepgof.models.likelihoods.gaussian import Normal
-from hepgof.models.model import Model, refuse_size
+from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.models.terms import Term
 from hepgof.parameters import merge_parameters
 from hepgof.shapes import Custom, Shape
@@ -115,7 +117,9 @@ def _model(channel: Channel, added: Addition, poi: str | None) -> Model:
     if poi is None and len(names) == 1 and not added.choices:
         poi = names[0]
     pois = [poi] if poi else []
-    return Model([channel], specs, pois=pois, choices=[c.without(pois) for c in added.choices])
+    return Model(
+        Problem([channel], specs, pois=pois, choices=[c.without(pois) for c in added.choices])
+    )
 
 
 def _each(source: ArrayLike, like: Floats, what: str) -> Floats:

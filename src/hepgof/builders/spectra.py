@@ -16,7 +16,9 @@ from hepgof.builders.signal import (
     spurious_for,
 )
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
-from hepgof.models.model import Model, refuse_size
+from hepgof.models.description import refuse_size
+from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 
 def spectrum(
@@ -67,7 +69,7 @@ def spectrum(
     refuse_size(histogram.values.size)
     channel = observe(name, histogram, blind_channels(blind, [name])[name], likelihood)
     signals = named_signals(signal, signal_modifiers)
-    return describe_channel(channel, background, signals, spurious, centres)
+    return Model(describe_channel(channel, background, signals, spurious, centres))
 
 
 def describe_channel(
@@ -76,7 +78,7 @@ def describe_channel(
     signals: Signals,
     spurious: float = 0.0,
     centres: bool = False,
-) -> Model:
+) -> Problem:
     """Return the model of one channel's data. The arguments are those of `spectrum`."""
     grid = grid_of(channel, centres=centres)
     channel, added = with_background(channel, background, grid)

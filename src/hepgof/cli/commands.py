@@ -113,9 +113,11 @@ def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, 
 
     On blind data it stops at the envelope.
     """
+    from hepgof.models.model import compiled
+
     job.selection_toys = {"toys": toys, "seed": job.toy_options["seed"]}
     model = job.model()
-    hidden = model.blind.any() and model.poi and model.fixed[model.index[model.poi]]
+    hidden = any(spec.hidden for spec in compiled(model).specs)
     if job.selections and parameter is None and (hidden or model.poi is None):
         return job.selections.popitem()[1]
     return hepgof.scan(

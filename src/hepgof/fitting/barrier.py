@@ -9,46 +9,46 @@ from hepgof.arrays import Floats
 from hepgof.fitting.newton import Descent, descend
 from hepgof.models.likelihoods.base import Terms
 from hepgof.models.likelihoods.poisson import Poisson
-from hepgof.models.model import Model
 from hepgof.models.objective import Objective
+from hepgof.models.problem import Problem
 
 BARRIERS = 0.03 / 20.0 ** np.arange(5)
 """The fractions of an event put into each empty bin, in turn."""
 
 
 def follow_barrier(
-    model: Model, data: Floats, start: Floats, bounds: tuple[Floats, Floats], tolerance: float
+    problem: Problem, data: Floats, start: Floats, bounds: tuple[Floats, Floats], tolerance: float
 ) -> Descent:
     """Minimise with a shrinking fraction of an event in each empty bin.
 
     That is a logarithmic barrier at a rate of zero. The last one raises the deviance
     by 4e-7 for each bin on the edge.
     """
-    guarded = model.counted & (model.objective.expected(start) > 0)
+    guarded = problem.counted & (problem.objective.expected(start) > 0)
     softened = data.copy()
     for epsilon in BARRIERS:
-        softened[:, : model.bins] = np.maximum(
-            data[:, : model.bins], np.where(guarded, epsilon, -np.inf)
+        softened[:, : problem.bins] = np.maximum(
+            data[:, : problem.bins], np.where(guarded, epsilon, -np.inf)
         )
         goal = tolerance if epsilon == BARRIERS[-1] else max(tolerance, epsilon / 3)
-        descent = descend(model.objective, softened, start, bounds, model.limits[2], goal)
+        descent = descend(problem.objective, softened, start, bounds, problem.limits[2], goal)
         start = descent.values
-    descent.deviance[:] = model.objective(start, data).deviance
+    descent.deviance[:] = problem.objective(start, data).deviance
     return descent
 
 
 def find_physical(
-    model: Model, data: Floats, start: Floats, bounds: tuple[Floats, Floats]
+    problem: Problem, data: Floats, start: Floats, bounds: tuple[Floats, Floats]
 ) -> Floats:
     """Move each row of `start` to where no rate is negative, if there is such a place."""
-    rates = model.objective.expected(start)
-    counts = data[:, : model.bins]
+    rates = problem.objective.expected(start)
+    counts = data[:, : problem.bins]
     floors = np.where((rates == 0) & (counts > 0), counts, 0.2 * abs(rates))
     targets = np.full(data.shape, np.nan)
-    targets[:, : model.bins] = np.where(model.counted & ~np.isnan(counts), floors, np.nan)
-    regions = [replace(region, likelihood=_Shortfall()) for region in model.objective.regions]
-    objective = Objective(regions, model.constraints)
-    return descend(objective, targets, start, bounds, model.limits[2], 1e-3).values
+    targets[:, : problem.bins] = np.where(problem.counted & ~np.isnan(counts), floors, np.nan)
+    regions = [replace(region, likelihood=_Shortfall()) for region in problem.objective.regions]
+    objective = Objective(regions, problem.constraints)
+    return descend(objective, targets, start, bounds, problem.limits[2], 1e-3).values
 
 
 class _Shortfall(Poisson):

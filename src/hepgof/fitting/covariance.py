@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from hepgof.arrays import Bools, Floats
 from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import ObservedFit
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 FLAT = 1e-9
 """An eigenvalue of the Hessian, scaled to a unit diagonal, that counts as zero."""
@@ -17,7 +17,7 @@ NOISE = 1e-4
 """What finite differences, and the gradient left at a minimum, can add to such an eigenvalue."""
 
 
-def covariance(model: Model, record: ObservedFit) -> tuple[Floats, Bools]:
+def covariance(problem: Problem, record: ObservedFit) -> tuple[Floats, Bools]:
     """Return the covariance of the active parameters, and which of them have an error.
 
     It is twice the inverse of the Hessian that MIGRAD was handed; past Minuit's size, of the
@@ -25,16 +25,16 @@ def covariance(model: Model, record: ObservedFit) -> tuple[Floats, Bools]:
     implies. Where there is no parabola, it is held and has no error. Nor has a parameter that
     takes part in a direction along which the likelihood is flat.
     """
-    active = model.active(record.point)
-    free = model.support.free[active]
+    active = problem.active(record.point)
+    free = problem.support.free[active]
     matrix, known = np.zeros((free.size, free.size)), ~free
     if not free.any():
         return matrix, known
-    local = model.objective(record.best.values, model.observed)
-    hessian = linear = local.hessian(model.support.free & active)[0]
+    local = problem.objective(record.best.values, problem.observed)
+    hessian = linear = local.hessian(problem.support.free & active)[0]
     if record.cost:
         hessian = record.cost.hessian(record.point[active])[np.ix_(free, free)]
-    resting = at_bound(model, record.best.values, model.observed)[0, active]
+    resting = at_bound(problem, record.best.values, problem.observed)[0, active]
     for kept in (free, free & ~resting):
         block = np.ix_(kept[free], kept[free])
         if kept.any() and (found := _invert(hessian[block], linear[block])):
@@ -69,13 +69,13 @@ def _invert(hessian: Floats, linear: Floats) -> tuple[Floats, Bools] | None:
     return inverse, (directions[:, ~curved] ** 2).sum(axis=1) < 1e-6
 
 
-def rough_error(model: Model, record: ObservedFit, column: int) -> float:
+def rough_error(problem: Problem, record: ObservedFit, column: int) -> float:
     """Return an error of the right size for one parameter, even where it has no parabola."""
-    curvature = model.objective(record.best.values, model.observed).diagonal()[0, column]
+    curvature = problem.objective(record.best.values, problem.observed).diagonal()[0, column]
     alone = min(
         math.sqrt(2 / max(curvature, 1e-100)),
-        1e3 * max(abs(record.point[column]), model.units[column]),
+        1e3 * max(abs(record.point[column]), problem.units[column]),
     )
-    position = model.active(record.point)[:column].sum()
-    error = math.sqrt(abs(covariance(model, record)[0][position, position]))
+    position = problem.active(record.point)[:column].sum()
+    error = math.sqrt(abs(covariance(problem, record)[0][position, position]))
     return float(min(max(error, alone), 1e3 * alone))

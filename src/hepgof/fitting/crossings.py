@@ -7,7 +7,7 @@ import numpy as np
 from hepgof.arrays import Bools, Floats
 from hepgof.fitting.minimise import STANDARD, Precision
 from hepgof.fitting.search import Profile, profile
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 MAX_STEPS = 60
 
@@ -21,7 +21,7 @@ class Crossings(NamedTuple):
 
 
 def profile_at(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     column: int,
@@ -34,11 +34,13 @@ def profile_at(
     points = np.broadcast_to(start, (len(positions), start.shape[1])).copy()
     points[:, column] = positions
     still = np.arange(start.shape[1]) == column
-    return profile(model, data, points, still if held is None else still | held, precision, rivals)
+    return profile(
+        problem, data, points, still if held is None else still | held, precision, rivals
+    )
 
 
 def cross(
-    model: Model,
+    problem: Problem,
     data: Floats,
     column: int,
     floor: Floats | float,
@@ -75,7 +77,11 @@ def cross(
     """
     points, size = inside[0].copy(), len(guess)
     floor, target = np.broadcast_to(floor, size), np.broadcast_to(np.sqrt(rise), size)
-    origin, low, high = points[:, column].copy(), model.limits[0][column], model.limits[1][column]
+    origin, low, high = (
+        points[:, column].copy(),
+        problem.limits[0][column],
+        problem.limits[1][column],
+    )
     near, far = origin.copy(), np.full(size, np.nan) if beyond is None else beyond.copy()
     last, last_miss = origin.copy(), np.sqrt(np.maximum(inside[1], 0)) - target
     result = Crossings(
@@ -89,7 +95,7 @@ def cross(
             starts += drift[rows] * (here - starts[:, column])[:, None]
         own = data if len(data) == 1 else data[rows]
         fitted = profile_at(
-            model,
+            problem,
             own,
             starts,
             column,

@@ -3,53 +3,53 @@
 import numpy as np
 
 from hepgof.arrays import Floats
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 
-def spread(model: Model, points: Floats, data: Floats) -> Floats:
+def spread(problem: Problem, points: Floats, data: Floats) -> Floats:
     """Return ``S``, of shape ``(batch, free, bins)``, with ``S' S`` the prediction's covariance.
 
     The bins are in the order of the data, in the basis of `Likelihood.expand`.
     """
-    local, free = model.objective(points, data), model.support.free
+    local, free = problem.objective(points, data), problem.support.free
     root = np.linalg.cholesky(local.hessian(free) / 2)
     found = np.linalg.inv(root) @ local.dense(free)
-    return np.asarray(found.take(np.argsort(model.objective.order), axis=2))
+    return np.asarray(found.take(np.argsort(problem.objective.order), axis=2))
 
 
-def removal_gains(model: Model, points: Floats, data: Floats) -> Floats:
+def removal_gains(problem: Problem, points: Floats, data: Floats) -> Floats:
     """Predict how far each deviance would fall if one bin were left out and the fit repeated.
 
     That is the bin's own deviance over one minus its leverage, which is exact for a
     linear model of Gaussian data.
     """
-    expected, whole = model.objective.expected(points), spread(model, points, data)
+    expected, whole = problem.objective.expected(points), spread(problem, points, data)
     gains = np.empty(expected.shape)
-    for part, bins in zip(model.parts, model.slices.values(), strict=True):
+    for part, bins in zip(problem.parts, problem.slices.values(), strict=True):
         alone, own = part.likelihood.isolate(data[:, bins], expected[:, bins], whole[:, :, bins])
         gains[:, bins] = alone / np.maximum(1 - (own**2).sum(axis=1), 1e-6)
-    return np.where(np.isnan(data[:, : model.bins]), 0, gains)
+    return np.where(np.isnan(data[:, : problem.bins]), 0, gains)
 
 
-def fitted_pulls(model: Model, point: Floats) -> dict[str, Floats]:
+def fitted_pulls(problem: Problem, point: Floats) -> dict[str, Floats]:
     """Return the pulls of the observed data, for the channels in which they are exact."""
-    if all(part.likelihood.counts for part in model.parts):
+    if all(part.likelihood.counts for part in problem.parts):
         return {}
-    expected, data = model.objective.expected(point)[0], model.observed[0]
-    whole = spread(model, point, model.observed)[0]
+    expected, data = problem.objective.expected(point)[0], problem.observed[0]
+    whole = spread(problem, point, problem.observed)[0]
     found = {
         part.name: part.likelihood.fitted_pulls(data[bins], expected[bins], whole[:, bins])
-        for part, bins in zip(model.parts, model.slices.values(), strict=True)
+        for part, bins in zip(problem.parts, problem.slices.values(), strict=True)
     }
     return {name: pulls for name, pulls in found.items() if pulls is not None}
 
 
-def count_response(model: Model, point: Floats, column: int) -> tuple[float, Floats]:
+def count_response(problem: Problem, point: Floats, column: int) -> tuple[float, Floats]:
     """Return a parameter's error in a Poisson fit, and its shift for one more event in each bin."""
-    local = model.objective(point, model.asimov(point))
+    local = problem.objective(point, problem.asimov(point))
     # A parameter that rests on a bound does not respond.
-    free = model.support.free & (point[0] > model.limits[0]) & (point[0] < model.limits[1])
+    free = problem.support.free & (point[0] > problem.limits[0]) & (point[0] < problem.limits[1])
     own = np.cumsum(free)[column] - 1
     row = 2 * np.linalg.inv(local.hessian(free)[0])[own]
     response = row @ local.dense(free)[0] / np.maximum(local.rates[0], 1e-100)
-    return float(np.sqrt(row[own])), np.where(model.support.used, response, 0)
+    return float(np.sqrt(row[own])), np.where(problem.support.used, response, 0)

@@ -8,7 +8,7 @@ from scipy import special
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.minimise import Precision, minimise
 from hepgof.models.choice import Choice
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 
 class Members(NamedTuple):
@@ -29,7 +29,7 @@ class Members(NamedTuple):
 
 
 def fit_members(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     held: Bools | None,
@@ -37,7 +37,7 @@ def fit_members(
     rivals: Bools | None = None,
 ) -> Members:
     """Fit each member of a model's only envelope to each dataset, or only the `rivals`."""
-    (choice,) = model.choices
+    (choice,) = problem.choices
     points = np.repeat(start[:, None], len(choice.members), axis=1)
     points[:, :, -1] = np.arange(len(choice.members))
     shape = points.shape[:2]
@@ -47,31 +47,31 @@ def fit_members(
     # Member by member, so that the rows of each lie together.
     picks, rows = wanted.T.nonzero()
     these, repeated = (rows, picks), data[rows]
-    found = minimise(model, repeated, points[these], held, precision)
+    found = minimise(problem, repeated, points[these], held, precision)
     members.values[these], members.deviance[these] = found.values, found.deviance
     # A member that cannot reach the held values without a negative rate has not failed.
     members.converged[these] = found.converged | np.isinf(found.deviance)
-    members.penalty[these] = penalty(model, choice, found.values, repeated, held)
+    members.penalty[these] = penalty(problem, choice, found.values, repeated, held)
     return members
 
 
 def penalty(
-    model: Model, choice: Choice, points: Floats, data: Floats, held: Bools | None
+    problem: Problem, choice: Choice, points: Floats, data: Floats, held: Bools | None
 ) -> Floats:
     """Return what the member that each of `points` picks adds to its deviance."""
-    counted = model.support.free & ~model.constrained
+    counted = problem.support.free & ~problem.constrained
     if held is not None:
         counted &= ~held
-    sizes = np.array([sum(counted[model.index[name]] for name in own) for own in choice.own])
-    parameters = sizes[points[:, model.index[choice.key]].astype(np.intp)]
+    sizes = np.array([sum(counted[problem.index[name]] for name in own) for own in choice.own])
+    parameters = sizes[points[:, problem.index[choice.key]].astype(np.intp)]
     if choice.penalty != "pvalue":
         return np.asarray(choice.penalty * parameters, dtype=np.float64)
-    expected, deviance, bins = model.objective.expected(points), np.zeros(len(points)), 0
-    for part in model.parts:
+    expected, deviance, bins = problem.objective.expected(points), np.zeros(len(points)), 0
+    for part in problem.parts:
         if part.name in choice.channels:
-            own = model.slices[part.name]
+            own = problem.slices[part.name]
             deviance += part.likelihood.terms(data[:, own], expected[:, own], False).deviance
-            bins += int(model.support.used[own].sum())
+            bins += int(problem.support.used[own].sum())
     return pvalue_correction(deviance, bins, parameters)
 
 
@@ -92,17 +92,19 @@ def pvalue_correction(deviance: Floats, bins: int, parameters: Floats) -> Floats
         )
 
 
-def merged(model: Model, members: Members, picks: Ints) -> Floats:
+def merged(problem: Problem, members: Members, picks: Ints) -> Floats:
     """Return the points of the picked members, holding the others' best values as well.
 
     Each member then starts from its own minimum in the next fit.
     """
-    (choice,) = model.choices
+    (choice,) = problem.choices
     points = members.values[np.arange(len(picks)), picks]
     for position, own in enumerate(choice.own):
         others = frozenset().union(*choice.own[:position], *choice.own[position + 1 :])
         columns = [
-            model.index[name] for name in own - others if not model.constrained[model.index[name]]
+            problem.index[name]
+            for name in own - others
+            if not problem.constrained[problem.index[name]]
         ]
         points[:, columns] = members.values[:, position, columns]
     return np.asarray(points)

@@ -9,7 +9,7 @@ from hepgof.errors import unknown
 from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.models.restarts import Reached
 from hepgof.models.restarts.piecewise import smooth_piece
 
@@ -73,22 +73,22 @@ class Minima(NamedTuple):
         return np.unique(rows[others.deviance < before - AGREEMENT / 10])
 
 
-class Problem(NamedTuple):
+class Batch(NamedTuple):
     """Datasets, and the bounds of the parameters for each."""
 
-    model: Model
+    problem: Problem
     data: Floats
     low: Floats
     high: Floats
     tolerance: float
 
-    def rows(self, rows: Ints | Bools) -> "Problem":
-        """Return the problem for some of the datasets."""
+    def rows(self, rows: Ints | Bools) -> "Batch":
+        """Return the batch for some of the datasets."""
         return self._replace(data=self.data[rows], low=self.low[rows], high=self.high[rows])
 
 
 def minimise(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     held: Bools | None = None,
@@ -99,99 +99,103 @@ def minimise(
     Parameters that the model fixes, and those that are `held`, keep their values in
     `start`. A dataset that the batch cannot finish goes to MIGRAD.
     """
-    if len(data) > (block := 2 * model.block):
+    if len(data) > (block := 2 * problem.block):
         parts = (
-            minimise(model, data[i : i + block], start[i : i + block], held, precision)
+            minimise(problem, data[i : i + block], start[i : i + block], held, precision)
             for i in range(0, len(data), block)
         )
         return Minima._make(map(np.concatenate, zip(*parts, strict=True)))
     data, start = np.ascontiguousarray(data), np.ascontiguousarray(start)
-    still = ~model.support.free if held is None else held | ~model.support.free
-    low, high, _ = model.limits
-    problem = Problem(
-        model, data, np.where(still, start, low), np.where(still, start, high), precision.tolerance
+    still = ~problem.support.free if held is None else held | ~problem.support.free
+    low, high, _ = problem.limits
+    batch = Batch(
+        problem,
+        data,
+        np.where(still, start, low),
+        np.where(still, start, high),
+        precision.tolerance,
     )
     if precision.minuit:
-        return _by_migrad(problem, start)
-    minima = _local_minima(problem, start)
+        return _by_migrad(batch, start)
+    minima = _local_minima(batch, start)
     rows = np.arange(len(data))
-    for _ in range(MAX_RESTARTS if model.restarts and precision.restarts else 0):
-        tried, starts = _restarts(problem.rows(rows), minima.values[rows])
+    for _ in range(MAX_RESTARTS if problem.restarts and precision.restarts else 0):
+        tried, starts = _restarts(batch.rows(rows), minima.values[rows])
         if not tried.size:
             break
-        rows = minima.keep_better(rows[tried], _local_minima(problem.rows(rows[tried]), starts))
+        rows = minima.keep_better(rows[tried], _local_minima(batch.rows(rows[tried]), starts))
         if not rows.size:
             break
     for _ in range(3):
         rows = (~minima.converged & np.isfinite(minima.deviance)).nonzero()[0]
         if not rows.size:
             break
-        _last_resort(problem, minima, rows)
+        _last_resort(batch, minima, rows)
     return minima
 
 
-def _local_minima(problem: Problem, start: Floats) -> Minima:
+def _local_minima(batch: Batch, start: Floats) -> Minima:
     """Descend to the nearest minimum, minding unphysical starts, the edge and kinks."""
-    model, data, low, high, tolerance = problem
-    if model.kinks:
-        low, high = smooth_piece(model.kinks, start, low, high)
-    empty = ((data[:, : model.bins] < BARRIERS[0]) & model.counted).any(axis=1)
+    problem, data, low, high, tolerance = batch
+    if problem.kinks:
+        low, high = smooth_piece(problem.kinks, start, low, high)
+    empty = ((data[:, : problem.bins] < BARRIERS[0]) & problem.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
     descent = descend(
-        model.objective, data, start, (low, high), model.limits[2], tolerance, patience
+        problem.objective, data, start, (low, high), problem.limits[2], tolerance, patience
     )
     values, deviance, status = descent.values, descent.deviance, descent.status
     if (status == CONVERGED).all():
         return Minima(values, deviance, status == CONVERGED)
 
-    for origin in (values, np.clip(model.start, low, high)):
+    for origin in (values, np.clip(problem.start, low, high)):
         if (rows := (status == INFEASIBLE).nonzero()[0]).size:
             bounds = low[rows], high[rows]
-            moved = find_physical(model, data[rows], origin[rows], bounds)
+            moved = find_physical(problem, data[rows], origin[rows], bounds)
             again = descend(
-                model.objective,
+                problem.objective,
                 data[rows],
                 moved,
                 bounds,
-                model.limits[2],
+                problem.limits[2],
                 tolerance,
                 patience[rows],
             )
             values[rows], deviance[rows], status[rows] = again.values, again.deviance, again.status
     minima = Minima(values, deviance, status == CONVERGED)
     if (rows := (empty & ~minima.converged & (status != INFEASIBLE)).nonzero()[0]).size:
-        edge = follow_barrier(model, data[rows], values[rows], (low[rows], high[rows]), tolerance)
+        edge = follow_barrier(problem, data[rows], values[rows], (low[rows], high[rows]), tolerance)
         minima.keep_better(rows, Minima(edge.values, edge.deviance, edge.status == CONVERGED))
     return minima
 
 
-def _restarts(problem: Problem, values: Floats) -> tuple[Ints, Floats]:
+def _restarts(batch: Batch, values: Floats) -> tuple[Ints, Floats]:
     """Return the rows that may have a lower minimum, each with a start towards it."""
-    reached = Reached(values, problem.data, problem.low, problem.high)
+    reached = Reached(values, batch.data, batch.low, batch.high)
     found = [(np.empty(0, dtype=np.intp), values[:0])]
-    found += [each for restart in problem.model.restarts for each in restart(reached)]
+    found += [each for restart in batch.problem.restarts for each in restart(reached)]
     rows, starts = (np.concatenate(each) for each in zip(*found, strict=True))
-    starts = np.clip(starts, problem.low[rows], problem.high[rows])
+    starts = np.clip(starts, batch.low[rows], batch.high[rows])
     moved = (starts != values[rows]).any(axis=1)
     return rows[moved], starts[moved]
 
 
-def _by_migrad(problem: Problem, start: Floats) -> Minima:
-    model, data, low, high, _ = problem
+def _by_migrad(batch: Batch, start: Floats) -> Minima:
+    problem, data, low, high, _ = batch
     values, valid = np.clip(start, low, high), np.ones(len(data), dtype=bool)
-    if (bad := ~np.isfinite(model.objective(values, data).deviance)).any():
-        values[bad] = find_physical(model, data[bad], values[bad], (low[bad], high[bad]))
+    if (bad := ~np.isfinite(problem.objective(values, data).deviance)).any():
+        values[bad] = find_physical(problem, data[bad], values[bad], (low[bad], high[bad]))
     for i in np.flatnonzero((low < high).any(axis=1)):
-        cost = Deviance(model, data[i], values[i], (low[i], high[i]))
+        cost = Deviance(problem, data[i], values[i], (low[i], high[i]))
         minuit = migrad(cost)
         values[i], valid[i] = cost.full(np.array(minuit.values)), minuit.valid
-    deviance = model.objective(values, data).deviance
+    deviance = problem.objective(values, data).deviance
     return Minima(values, deviance, valid & np.isfinite(deviance))
 
 
-def _last_resort(problem: Problem, minima: Minima, rows: Ints) -> None:
+def _last_resort(batch: Batch, minima: Minima, rows: Ints) -> None:
     """Hand `rows` to MIGRAD, and descend again from where it ends."""
-    before, part = minima.deviance[rows], problem.rows(rows)
+    before, part = minima.deviance[rows], batch.rows(rows)
     minima.keep_better(rows, _by_migrad(part, minima.values[rows]))
     minima.keep_better(rows, _local_minima(part, minima.values[rows]))
     minima.converged[rows] |= before - minima.deviance[rows] < AGREEMENT

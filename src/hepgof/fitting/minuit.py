@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 UNPHYSICAL = 1e12
 """Stands in for an infinite deviance, which would derail Minuit's line search."""
@@ -23,13 +23,13 @@ class Deviance:
     errordef = 1.0
 
     def __init__(
-        self, model: Model, data: Floats, point: Floats, bounds: tuple[Floats, Floats]
+        self, problem: Problem, data: Floats, point: Floats, bounds: tuple[Floats, Floats]
     ) -> None:
-        self.model, self.data, self.point = model, data[None], point.copy()
-        self.columns = model.active(point).nonzero()[0]
+        self.problem, self.data, self.point = problem, data[None], point.copy()
+        self.columns = problem.active(point).nonzero()[0]
         self.low, self.high = (bound[self.columns] for bound in bounds)
         self.start: Floats = point[self.columns]
-        self.widths: Floats = _widths(model, point[None], self.data)[0, self.columns]
+        self.widths: Floats = _widths(problem, point[None], self.data)[0, self.columns]
         self._last: tuple[bytes, float, Floats] | None = None
         self._hessian: tuple[Floats, Floats] | None = None
 
@@ -48,7 +48,7 @@ class Deviance:
             return self._hessian[1]
         free = (self.low < self.high).nonzero()[0]
         matrix = np.zeros((values.size, values.size))
-        centre, block = self.gradient(values), self.model.block
+        centre, block = self.gradient(values), self.problem.block
         for first in range(0, free.size, block):
             moved = free[first : first + block]
             (down, left), (up, right) = (self._shifted(values, moved, s, centre) for s in (-1, 1))
@@ -62,24 +62,24 @@ class Deviance:
         """Step each of `moved` in turn, unless a bound, a kink or the edge is in the way."""
         ends = np.clip(values + sign * 1e-4 * self.widths, self.low, self.high)[moved]
         for i, column in enumerate(moved):
-            kinks = self.model.specs[self.columns[column]].kinks
+            kinks = self.problem.specs[self.columns[column]].kinks
             if any((values[column] > kink) != (ends[i] > kink) for kink in kinks):
                 ends[i] = values[column]
         points = np.tile(self.full(values), (moved.size, 1))
         points[np.arange(moved.size), self.columns[moved]] = ends
-        local = self.model.objective(points, self.data.repeat(moved.size, axis=0))
+        local = self.problem.objective(points, self.data.repeat(moved.size, axis=0))
         valid = np.isfinite(local.deviance)
         gradients = np.where(valid[:, None], local.gradient[:, self.columns], centre)
         return np.where(valid, ends, values[moved]), gradients
 
     def quoted(self) -> "Deviance":
         """Return the cost in the parameters as they are quoted, however correlated they are."""
-        model = self.model.aligned(self.model.parameters)
-        if model is self.model:
+        problem = self.problem.aligned(self.problem.parameters)
+        if problem is self.problem:
             return self
-        point, free = self.model.quoted(self.point), model.support.free
-        low, high = (np.where(free, bound, point) for bound in model.limits[:2])
-        return Deviance(model, self.data[0], point, (low, high))
+        point, free = self.problem.quoted(self.point), problem.support.free
+        low, high = (np.where(free, bound, point) for bound in problem.limits[:2])
+        return Deviance(problem, self.data[0], point, (low, high))
 
     def full(self, values: Floats) -> Floats:
         """Return the model's point for an array of the active parameters."""
@@ -90,7 +90,7 @@ class Deviance:
     def _evaluate(self, values: Floats) -> tuple[float, Floats]:
         key = np.asarray(values, dtype=np.float64).tobytes()
         if self._last is None or self._last[0] != key:
-            local = self.model.objective(self.full(values)[None], self.data)
+            local = self.problem.objective(self.full(values)[None], self.data)
             deviance, gradient = local.deviance[0], local.gradient[0, self.columns]
             if not np.isfinite(deviance + gradient.sum()):
                 deviance, gradient = UNPHYSICAL, np.zeros(gradient.size)
@@ -98,25 +98,25 @@ class Deviance:
         return self._last[1:]
 
 
-def _widths(model: Model, points: Floats, data: Floats) -> Floats:
+def _widths(problem: Problem, points: Floats, data: Floats) -> Floats:
     """Estimate each parameter's error with the others held, as the unit of its steps."""
-    curvature = np.nan_to_num(model.objective(points, data).diagonal())
-    return np.asarray(np.sqrt(2 / (curvature + 2 / _widest(model, points) ** 2)))
+    curvature = np.nan_to_num(problem.objective(points, data).diagonal())
+    return np.asarray(np.sqrt(2 / (curvature + 2 / _widest(problem, points) ** 2)))
 
 
-def _widest(model: Model, points: Floats) -> Floats:
-    return np.asarray(np.minimum(model.limits[2], np.maximum(abs(points), model.units)))
+def _widest(problem: Problem, points: Floats) -> Floats:
+    return np.asarray(np.minimum(problem.limits[2], np.maximum(abs(points), problem.units)))
 
 
-def at_bound(model: Model, points: Floats, data: Floats) -> Bools:
+def at_bound(problem: Problem, points: Floats, data: Floats) -> Bools:
     """Say which floating parameters are at a bound, for each row of `points` and of `data`."""
-    room = np.minimum(points - model.limits[0], model.limits[1] - points)
-    found = model.support.free & (room < TOUCHING * _widest(model, points))
+    room = np.minimum(points - problem.limits[0], problem.limits[1] - points)
+    found = problem.support.free & (room < TOUCHING * _widest(problem, points))
     # Most fits end far from a bound or exactly on it, and need no widths.
     if (rows := (found & (room > 0)).any(axis=1)).any():
-        found[rows] &= room[rows] < TOUCHING * _widths(model, points[rows], data[rows])
-    for row in np.flatnonzero(found.any(axis=1)) if model.choices else ():
-        found[row] &= model.active(points[row])
+        found[rows] &= room[rows] < TOUCHING * _widths(problem, points[rows], data[rows])
+    for row in np.flatnonzero(found.any(axis=1)) if problem.choices else ():
+        found[row] &= problem.active(points[row])
     return np.asarray(found)
 
 
@@ -124,7 +124,7 @@ def migrad(cost: Deviance, *, strategy: int = 0) -> Any:
     """Run MIGRAD from the cost's point with the gradient, and return the ``iminuit.Minuit``."""
     import iminuit
 
-    names = [cost.model.specs[column].name for column in cost.columns]
+    names = [cost.problem.specs[column].name for column in cost.columns]
     minuit = iminuit.Minuit(cost, cost.start, name=names, grad=cost.gradient, hessian=False)
     fixed = cost.low == cost.high
     limits = np.where(fixed[:, None], [-np.inf, np.inf], np.column_stack([cost.low, cost.high]))
@@ -142,7 +142,7 @@ def confirm(cost: Deviance) -> tuple[float, Floats]:
     import iminuit
 
     values = cost.start.copy()
-    resting = at_bound(cost.model, cost.point[None], cost.data)[0, cost.columns]
+    resting = at_bound(cost.problem, cost.point[None], cost.data)[0, cost.columns]
     moving = ~resting & (cost.hessian(values).diagonal() > 0)
 
     def whole(part: Floats) -> Floats:

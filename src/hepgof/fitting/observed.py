@@ -10,7 +10,7 @@ from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.minimise import AGREEMENT, STANDARD, Precision
 from hepgof.fitting.minuit import Deviance, confirm
 from hepgof.fitting.search import Profile, profile
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 TOLERANCE = 1e-10
 MAX_MINUIT_PARAMETERS = 1000
@@ -32,7 +32,7 @@ class ObservedFit(NamedTuple):
 
 
 def fit_observed(
-    model: Model,
+    problem: Problem,
     minimizer: str = "batched",
     start: Floats | None = None,
     *,
@@ -48,45 +48,45 @@ def fit_observed(
         If the fit, or that of any member of an envelope, fails.
     """
     precision = Precision.named(minimizer, TOLERANCE)
-    point = model.start if start is None else np.where(model.fixed, model.start, start)
+    point = problem.start if start is None else np.where(problem.fixed, problem.start, start)
     for _ in range(5):
-        best = profile(model, model.observed, point[None], None, precision)
+        best = profile(problem, problem.observed, point[None], None, precision)
         if every_member:
-            _require_members(model, best)
-        _require_sound(model, best)
-        best = _onto_edge(model, best)
+            _require_members(problem, best)
+        _require_sound(problem, best)
+        best = _onto_edge(problem, best)
         point = best.values[0]
-        free = model.support.free & model.active(point)
+        free = problem.support.free & problem.active(point)
         if not 0 < free.sum() <= MAX_MINUIT_PARAMETERS:
             return ObservedFit(best)
-        low, high, _ = model.limits
+        low, high, _ = problem.limits
         bounds = np.where(free, low, point), np.where(free, high, point)
-        cost = Deviance(model, model.observed[0], point, bounds)
+        cost = Deviance(problem, problem.observed[0], point, bounds)
         lowest, point = confirm(cost)
         if not lowest < best.deviance[0] - AGREEMENT:
             return ObservedFit(best, cost)
     raise FitError("the fit did not settle: MIGRAD keeps finding lower points")
 
 
-def _onto_edge(model: Model, best: Profile) -> Profile:
+def _onto_edge(problem: Problem, best: Profile) -> Profile:
     """Refit a minimum over empty bins as a toy with the same counts would be.
 
     The barrier stops 4e-7 short for each bin on the edge. A toy starts from there and gets
     further, so data without events would seem worse than all their toys.
     """
-    empty = (model.observed[0, : model.bins] == 0) & model.counted
+    empty = (problem.observed[0, : problem.bins] == 0) & problem.counted
     for _ in range(3 if empty.any() else 0):
-        if not (model.objective.expected(best.values)[0, empty] < 10 * BARRIERS[-1]).any():
+        if not (problem.objective.expected(best.values)[0, empty] < 10 * BARRIERS[-1]).any():
             break
-        again = profile(model, model.observed, best.values)
+        again = profile(problem, problem.observed, best.values)
         if not (again.converged[0] and again.total[0] < best.total[0] - STANDARD.tolerance):
             break
         best = again
     return best
 
 
-def _require_members(model: Model, best: Profile) -> None:
-    for choice, totals in zip(model.choices, best.members, strict=True):
+def _require_members(problem: Problem, best: Profile) -> None:
+    for choice, totals in zip(problem.choices, best.members, strict=True):
         failed = [choice.members[i] for i in choice.allowed if not np.isfinite(totals[0, i])]
         if failed and np.isfinite(best.deviance[0]):
             raise FitError(
@@ -94,14 +94,21 @@ def _require_members(model: Model, best: Profile) -> None:
             )
 
 
-def _require_sound(model: Model, best: Profile) -> None:
+def _require_sound(problem: Problem, best: Profile) -> None:
     if not np.isfinite(best.deviance[0]):
-        expected, data = model.objective.expected(best.values)[0], model.observed[0, : model.bins]
+        expected, data = (
+            problem.objective.expected(best.values)[0],
+            problem.observed[0, : problem.bins],
+        )
         bad = (
-            model.counted & model.support.used & (~(expected >= 0) | ((expected == 0) & (data > 0)))
+            problem.counted
+            & problem.support.used
+            & (~(expected >= 0) | ((expected == 0) & (data > 0)))
         )
         where = int(bad.argmax())
-        detail = f": {model.locate(where)} expects {expected[where]:g} events" if bad.any() else ""
+        detail = (
+            f": {problem.locate(where)} expects {expected[where]:g} events" if bad.any() else ""
+        )
         raise FitError(f"no parameter values were found at which the data are possible{detail}")
     if not best.converged[0]:
         raise FitError(

@@ -15,7 +15,7 @@ from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.members import Members, fit_members, merged, penalty
 from hepgof.fitting.minimise import STANDARD, Precision, minimise
-from hepgof.models.model import Category, Model
+from hepgof.models.problem import Category, Problem
 
 OPTIMISM = 2.0
 """The predicted gain is multiplied by this before a combination is ruled out."""
@@ -48,7 +48,7 @@ class Profile(NamedTuple):
 
 
 def profile(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     held: Bools | None = None,
@@ -70,10 +70,10 @@ def profile(
     """
     size = len(start) if len(data) == 1 else len(data)
     data, start = (np.broadcast_to(each, (size, each.shape[1])) for each in (data, start))
-    block = max(model.block, 64 if len(model.choices) > 1 else 1)
+    block = max(problem.block, 64 if len(problem.choices) > 1 else 1)
     parts = [
         _profile(
-            model,
+            problem,
             data[rows].copy(),
             start[rows].copy(),
             held,
@@ -96,26 +96,26 @@ def profile(
 
 
 def _profile(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     held: Bools | None,
     precision: Precision,
     rivals: Bools | None,
 ) -> Profile:
-    for choice in model.choices:
-        column = model.index[choice.key]
+    for choice in problem.choices:
+        column = problem.index[choice.key]
         start[:, column] = np.clip(start[:, column], choice.allowed[0], choice.allowed[-1])
-    if not model.choices:
-        return _joint(model, data, start, held, precision)
-    if len(model.choices) > 1:
-        return _search(model, data, start, held, precision)
-    members = fit_members(model, data, start, held, precision, rivals)
-    picks = _best(members, model.choices[0].allowed[0])
+    if not problem.choices:
+        return _joint(problem, data, start, held, precision)
+    if len(problem.choices) > 1:
+        return _search(problem, data, start, held, precision)
+    members = fit_members(problem, data, start, held, precision, rivals)
+    picks = _best(members, problem.choices[0].allowed[0])
     best = np.arange(len(data)), picks
     converged = members.converged.all(axis=1) & np.isfinite(members.deviance[best])
     return Profile(
-        merged(model, members, picks),
+        merged(problem, members, picks),
         members.deviance[best],
         members.penalty[best],
         converged,
@@ -129,30 +129,30 @@ def _best(members: Members, default: int) -> Ints:
 
 
 def _joint(
-    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+    problem: Problem, data: Floats, start: Floats, held: Bools | None, precision: Precision
 ) -> Profile:
     """Fit all continuous parameters, with the members that `start` picks."""
-    found = minimise(model, data, start, held, precision)
+    found = minimise(problem, data, start, held, precision)
     penalties = np.zeros(len(data))
-    for each in model.categories[: len(model.choices)] if model.choices else ():
+    for each in problem.categories[: len(problem.choices)] if problem.choices else ():
         still = None if held is None else held[each.columns]
         own = found.values[:, each.columns], data[:, each.entries]
-        penalties += penalty(each.model, each.model.choices[0], *own, still)
+        penalties += penalty(each.problem, each.problem.choices[0], *own, still)
     return Profile(found.values, found.deviance, penalties, found.converged)
 
 
 def _search(
-    model: Model, data: Floats, start: Floats, held: Bools | None, precision: Precision
+    problem: Problem, data: Floats, start: Floats, held: Bools | None, precision: Precision
 ) -> Profile:
-    still = ~model.support.free if held is None else held | ~model.support.free
-    categories, size = model.categories[: len(model.choices)], len(data)
-    coupled = np.unique(np.concatenate([each.columns[each.shared] for each in model.categories]))
+    still = ~problem.support.free if held is None else held | ~problem.support.free
+    categories, size = problem.categories[: len(problem.choices)], len(data)
+    coupled = np.unique(np.concatenate([each.columns[each.shared] for each in problem.categories]))
     coupled = coupled[~still[coupled]]
 
     def alone(points: Floats, rows: Ints) -> list[Members]:
         return [
             fit_members(
-                c.model,
+                c.problem,
                 data[np.ix_(rows, c.entries)],
                 points[:, c.columns],
                 c.shared | still[c.columns],
@@ -165,20 +165,20 @@ def _search(
         points = points[origin]
         for k, (each, members) in enumerate(zip(categories, fits, strict=True)):
             points[:, each.columns] = merged(
-                each.model, Members._make(a[origin] for a in members), picks[:, k]
+                each.problem, Members._make(a[origin] for a in members), picks[:, k]
             )
         return points
 
     rows = np.arange(size)
     if coupled.size:
-        best = _joint(model, data, start, held, precision)
+        best = _joint(problem, data, start, held, precision)
         fits = alone(best.values, rows)
     else:
         fits = alone(start, rows)
         picks = np.column_stack(
-            [_best(f, c.allowed[0]) for f, c in zip(fits, model.choices, strict=True)]
+            [_best(f, c.allowed[0]) for f, c in zip(fits, problem.choices, strict=True)]
         )
-        best = _joint(model, data, assemble(start, fits, rows, picks), held, precision)
+        best = _joint(problem, data, assemble(start, fits, rows, picks), held, precision)
     best = best._replace(members=tuple(np.empty(each.deviance.shape) for each in fits))
     sound = np.ones(size, dtype=bool)
     for _ in range(MAX_ROUNDS):
@@ -191,11 +191,13 @@ def _search(
         if not coupled.size:
             break
         best.values[rows] = assemble(points, fits, np.arange(rows.size), picks)
-        origin, tries = _candidates(rises, _pulls(model, data[rows], points, fits, coupled), picks)
+        origin, tries = _candidates(
+            rises, _pulls(problem, data[rows], points, fits, coupled), picks
+        )
         if not origin.size:
             break
         trial = _joint(
-            model, data[rows[origin]], assemble(points, fits, origin, tries), held, precision
+            problem, data[rows[origin]], assemble(points, fits, origin, tries), held, precision
         )
         gains = (trial.total < best.total[rows[origin]] - 1e-5).nonzero()[0]
         gains = gains[np.argsort(-trial.total[gains])]
@@ -217,7 +219,7 @@ def _rises(total: Floats, picks: Ints) -> Floats:
 
 
 def _pulls(
-    model: Model, data: Floats, points: Floats, fits: list[Members], coupled: Ints
+    problem: Problem, data: Floats, points: Floats, fits: list[Members], coupled: Ints
 ) -> list[Floats]:
     """Return how each swap pulls on the shared parameters, ``(batch, members, shared)``.
 
@@ -225,16 +227,16 @@ def _pulls(
     """
     size, rows = len(points), np.arange(len(points))
     slope, curvature = np.zeros(points.shape), np.zeros(points.shape)
-    model.constraints.add(points, data, np.zeros(size), slope, curvature)
+    problem.constraints.add(points, data, np.zeros(size), slope, curvature)
     hessian = curvature[:, coupled, None] * np.eye(coupled.size)
     changes = []
-    for k, each in enumerate(model.categories):
+    for k, each in enumerate(problem.categories):
         own = data[:, each.entries]
         # The trace of a barrier brings in the force with which the edge of zero rate holds.
-        own[:, : each.model.bins] = np.where(
-            each.model.counted,
-            np.maximum(own[:, : each.model.bins], BARRIERS[-1]),
-            own[:, : each.model.bins],
+        own[:, : each.problem.bins] = np.where(
+            each.problem.counted,
+            np.maximum(own[:, : each.problem.bins], BARRIERS[-1]),
+            own[:, : each.problem.bins],
         )
         columns = np.isin(each.columns, coupled).nonzero()[0]
         places = np.searchsorted(coupled, each.columns[columns])
@@ -242,7 +244,7 @@ def _pulls(
         hessian[np.ix_(rows, places, places)] += _shared_curvature(each, here, own, columns)
         if k < len(fits):
             values = fits[k].values
-            local = each.model.objective(
+            local = each.problem.objective(
                 values.reshape(-1, values.shape[2]), own.repeat(values.shape[1], axis=0)
             )
             gradient = _finite(local.gradient[:, columns]).reshape(size, values.shape[1], -1)
@@ -256,10 +258,10 @@ def _pulls(
 
 def _shared_curvature(category: Category, points: Floats, data: Floats, columns: Ints) -> Floats:
     """Return a category's curvature in the shared `columns`, with its own parameters profiled."""
-    model = category.model
-    matrix = _finite(model.objective(points, data).matrix())
-    own = (model.support.free & ~category.shared).nonzero()[0]
-    own = np.setdiff1d(own, model.objective.local_columns)
+    problem = category.problem
+    matrix = _finite(problem.objective(points, data).matrix())
+    own = (problem.support.free & ~category.shared).nonzero()[0]
+    own = np.setdiff1d(own, problem.objective.local_columns)
     inner, outer = matrix[:, own[:, None], own], matrix[:, own[:, None], columns]
     inner += np.eye(own.size) * (1e-9 * inner + 1e-100)
     return np.asarray(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.axes import Axis
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
@@ -21,7 +21,7 @@ from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance, since
 from hepgof.models.channel import Blind
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.runner import Running, check_running, run_rows
@@ -150,7 +150,7 @@ class FitResult(Result):
 
 
 def fit(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     fixed: Mapping[str, float | None] | None = None,
@@ -190,19 +190,19 @@ def fit(
     >>> [round(error, 3) for error in hepgof.fit(model).errors.values()]
     [1.0]
     """
-    model = as_model(model, data, fixed, blind=blind)
-    return summarise(model, fit_observed(model, minimizer), minimizer)
+    problem = as_problem(model, data, fixed, blind=blind)
+    return summarise(problem, fit_observed(problem, minimizer), minimizer)
 
 
-def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> FitResult:
+def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched") -> FitResult:
     """Describe the fit to a model's observed data."""
-    point, active = record.point, model.active(record.point).nonzero()[0]
-    names, free = [model.specs[i].name for i in active], model.support.free[active]
-    matrix, known = covariance(model, record)
-    remarks = [each for poi in model.pois for each in _widen(model, record, poi, matrix, known)]
-    _quote(model, active, matrix, known)
+    point, active = record.point, problem.active(record.point).nonzero()[0]
+    names, free = [problem.specs[i].name for i in active], problem.support.free[active]
+    matrix, known = covariance(problem, record)
+    remarks = [each for poi in problem.pois for each in _widen(problem, record, poi, matrix, known)]
+    _quote(problem, active, matrix, known)
     errors = {n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)}
-    constraints = model.constraints
+    constraints = problem.constraints
     floating = np.isin(constraints.columns, active[free])
     priors = zip(
         constraints.columns[floating],
@@ -211,27 +211,27 @@ def summarise(model: Model, record: ObservedFit, minimizer: str = "batched") -> 
         strict=True,
     )
     return FitResult(
-        values=dict(zip(names, model.quoted(point)[active].tolist(), strict=True)),
+        values=dict(zip(names, problem.quoted(point)[active].tolist(), strict=True)),
         errors=errors,
         covariance=matrix,
         deviance=float(record.best.deviance[0]),
         penalty=float(record.best.penalty[0]),
-        ndof=model.ndof(point),
-        choice=model.picks(point),
-        poi=model.poi,
+        ndof=problem.ndof(point),
+        choice=problem.picks(point),
+        poi=problem.poi,
         fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
-        constraints={model.specs[i].name: (centre, width) for i, centre, width in priors},
-        channels=channel_fits(model, point),
-        notes=(*describe(model, point, errors), *remarks),
-        at_bound=_resting(model, point),
-        provenance=provenance("fit", model, minimizer=minimizer),
+        constraints={problem.specs[i].name: (centre, width) for i, centre, width in priors},
+        channels=channel_fits(problem, point),
+        notes=(*describe(problem, point, errors), *remarks),
+        at_bound=_resting(problem, point),
+        provenance=provenance("fit", problem, minimizer=minimizer),
         cost=record.cost,
     )
 
 
-def _quote(model: Model, active: Ints, matrix: Floats, known: Bools) -> None:
+def _quote(problem: Problem, active: Ints, matrix: Floats, known: Bools) -> None:
     """Turn the covariance of the `active` coordinates into that of the parameters, in place."""
-    for columns, basis in model.bases:
+    for columns, basis in problem.bases:
         if np.isin(columns, active).all():
             own = np.searchsorted(active, columns)
             matrix[own] = basis @ matrix[own]
@@ -239,19 +239,21 @@ def _quote(model: Model, active: Ints, matrix: Floats, known: Bools) -> None:
             known[own] = ((basis == 0) | known[own]).all(axis=1)
 
 
-def _widen(model: Model, record: ObservedFit, poi: str, matrix: Floats, known: Bools) -> list[str]:
+def _widen(
+    problem: Problem, record: ObservedFit, poi: str, matrix: Floats, known: Bools
+) -> list[str]:
     """Give a parameter of interest its envelope's error, in place; or say why it has none.
 
     Its row and column are scaled, which keeps the correlations and the other errors.
     """
-    if all(len(choice.allowed) == 1 for choice in model.choices):
+    if all(len(choice.allowed) == 1 for choice in problem.choices):
         return []
-    column, active = model.index[poi], model.active(record.point)
-    if not (model.support.free & active)[column]:
+    column, active = problem.index[poi], problem.active(record.point)
+    if not (problem.support.free & active)[column]:
         return []
     i = active[:column].sum()
     try:
-        error = envelope_error(model, record, column)
+        error = envelope_error(problem, record, column)
     except FitError as failure:
         known[i] = False
         return [f"{poi} has no error: {failure}"]
@@ -265,59 +267,59 @@ def _widen(model: Model, record: ObservedFit, poi: str, matrix: Floats, known: B
     return []
 
 
-def _resting(model: Model, point: Floats) -> tuple[str, ...]:
-    columns = at_bound(model, point[None], model.observed)[0].nonzero()[0]
-    return tuple(model.specs[column].name for column in columns)
+def _resting(problem: Problem, point: Floats) -> tuple[str, ...]:
+    columns = at_bound(problem, point[None], problem.observed)[0].nonzero()[0]
+    return tuple(problem.specs[column].name for column in columns)
 
 
-def channel_fits(model: Model, point: Floats) -> dict[str, ChannelFit]:
+def channel_fits(problem: Problem, point: Floats) -> dict[str, ChannelFit]:
     """Return each channel's data, and its prediction at `point`."""
     expected, background = (
-        model.objective.expected(point[None])[0],
-        model.background(point[None])[0],
+        problem.objective.expected(point[None])[0],
+        problem.background(point[None])[0],
     )
     return {
         part.name: ChannelFit(
             axes=part.axes,
             observed=part.likelihood.binned(part.observed[None])[0],
             expected=expected[bins],
-            used=model.support.used[bins],
+            used=problem.support.used[bins],
             blind=part.blind[: part.cells],
             likelihood=part.likelihood.name,
             variances=part.likelihood.variances(part.observed),
-            background=background[bins] if model.poi else None,
+            background=background[bins] if problem.poi else None,
             positions=part.likelihood.positions(part.observed),
         )
-        for part, bins in zip(model.parts, model.cells.values(), strict=True)
+        for part, bins in zip(problem.parts, problem.cells.values(), strict=True)
     }
 
 
 def describe(
-    model: Model, point: Floats, errors: Mapping[str, float | None] | None = None
+    problem: Problem, point: Floats, errors: Mapping[str, float | None] | None = None
 ) -> tuple[str, ...]:
     """Say what the parameter of interest did, and what else a reader must know."""
-    notes, resting = ["no parameter of interest"] * (not model.pois), _resting(model, point)
-    for poi in model.pois:
-        column = model.index[poi]
-        value, error = model.quoted(point)[column], (errors or {}).get(poi)
-        if model.support.free[column]:
+    notes, resting = ["no parameter of interest"] * (not problem.pois), _resting(problem, point)
+    for poi in problem.pois:
+        column = problem.index[poi]
+        value, error = problem.quoted(point)[column], (errors or {}).get(poi)
+        if problem.support.free[column]:
             notes.append(
                 f"{poi} floats: {measured(value, error)}" + ", at its bound" * (poi in resting)
             )
-        elif model.fixed[column]:
+        elif problem.fixed[column]:
             notes.append(f"{poi} is fixed at {value:g}")
         else:
             notes.append(f"{poi} acts on no bin that is used")
-    if others := [name for name in resting if name not in model.pois]:
+    if others := [name for name in resting if name not in problem.pois]:
         notes.append(f"at a bound: {listed(others)}")
-    if picks := model.picks(point):
+    if picks := problem.picks(point):
         notes.append(
             "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
         )
-    if model.blind.any():
-        notes.append(f"{model.blind.sum()} of {model.binned.sum()} bins are blind")
-    kinds = dict.fromkeys(part.likelihood.note for part in model.parts if part.likelihood.note)
-    return (*notes, *kinds, *model.notes)
+    if problem.blind.any():
+        notes.append(f"{problem.blind.sum()} of {problem.binned.sum()} bins are blind")
+    kinds = dict.fromkeys(part.likelihood.note for part in problem.parts if part.likelihood.note)
+    return (*notes, *kinds, *problem.notes)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -362,13 +364,13 @@ def describe_many(converged: Bools, resting: Mapping[str, int]) -> list[str]:
     return heading + [f"at a bound: {listed(counts)}"] * bool(counts)
 
 
-def count_resting(model: Model, resting: Bools) -> dict[str, int]:
+def count_resting(problem: Problem, resting: Bools) -> dict[str, int]:
     """Count the rows of `at_bound` by parameter."""
-    return {model.specs[i].name: n for i, n in enumerate(resting.sum(axis=0).tolist()) if n}
+    return {problem.specs[i].name: n for i, n in enumerate(resting.sum(axis=0).tolist()) if n}
 
 
 def fit_many(
-    model: Any,
+    model: ModelLike,
     datasets: ArrayLike,
     *,
     fixed: Mapping[str, float | None] | None = None,
@@ -389,32 +391,32 @@ def fit_many(
         As for `gof`.
     """
     check_running(running)
-    model = as_model(model, None, fixed, blind=blind)
-    data, precision = model.datasets(datasets), Precision.named(minimizer)
-    start = profile(model, model.observed, model.start[None]).values
+    problem = as_problem(model, None, fixed, blind=blind)
+    data, precision = problem.datasets(datasets), Precision.named(minimizer)
+    start = profile(problem, problem.observed, problem.start[None]).values
 
     def fit_rows(rows: Floats) -> Outcome:
-        fitted = profile(model, rows, start, None, precision)
+        fitted = profile(problem, rows, start, None, precision)
         return Outcome(
             {
                 "values": fitted.values,
                 "deviance": fitted.deviance,
                 "converged": fitted.converged,
-                "resting": at_bound(model, fitted.values, rows),
+                "resting": at_bound(problem, fitted.values, rows),
             }
         )
 
-    found = run_rows(fit_rows, data, model.block, **running).stacked
+    found = run_rows(fit_rows, data, problem.block, **running).stacked
     picks = {
-        c.name: [c.members[int(i)] for i in found["values"][:, model.index[c.key]]]
-        for c in model.choices
+        c.name: [c.members[int(i)] for i in found["values"][:, problem.index[c.key]]]
+        for c in problem.choices
     }
     return ManyFits(
-        parameters=tuple(model.parameters),
-        values=model.quoted(found["values"])[:, : len(model.specs)],
+        parameters=tuple(problem.parameters),
+        values=problem.quoted(found["values"])[:, : len(problem.specs)],
         deviance=found["deviance"],
         converged=found["converged"],
         choice=picks or None,
-        provenance=provenance("fit_many", model, minimizer=minimizer),
-        at_bound=count_resting(model, found["resting"]),
+        provenance=provenance("fit_many", problem, minimizer=minimizer),
+        at_bound=count_resting(problem, found["resting"]),
     )

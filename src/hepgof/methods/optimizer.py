@@ -14,7 +14,8 @@ from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import fit_observed
-from hepgof.models.model import Model
+from hepgof.models.model import compiled
+from hepgof.models.problem import Problem
 
 TOLERANCE = 1e-8
 """pyhf takes square roots of differences between minima: this leaves them good to 1e-4."""
@@ -63,12 +64,14 @@ class Optimizer:
             raise pyhf.exceptions.InvalidPdfData(
                 f"data of shape {counts.shape} do not fit the model"
             )
-        model, calls = _released(pdf, tuple((float(low), float(high)) for low, high in par_bounds))
+        problem, calls = _released(
+            pdf, tuple((float(low), float(high)) for low, high in par_bounds)
+        )
         calls.count, calls.limit = 0, maxiter
         try:
-            x, errors, correlations = _minimum(model, counts, start, held, precision), None, None
+            x, errors, correlations = _minimum(problem, counts, start, held, precision), None, None
             if return_uncertainties or return_correlations:
-                x, errors, correlations = _with_errors(model.with_data(counts), x, held)
+                x, errors, correlations = _with_errors(problem.with_data(counts), x, held)
         except (FitError, InputError) as error:
             failure = OptimizeResult(success=False, message=str(error), nfev=calls.count)
             raise pyhf.exceptions.FailedMinimization(failure) from error
@@ -131,30 +134,30 @@ class _Calls:
 
 
 @lru_cache(maxsize=8)
-def _released(pdf: Any, bounds: tuple[tuple[float, float], ...]) -> tuple[Model, _Calls]:
+def _released(pdf: Any, bounds: tuple[tuple[float, float], ...]) -> tuple[Problem, _Calls]:
     """Return the model with every parameter free within `bounds`: each fit holds its own."""
-    model = from_pyhf(pdf, np.zeros(pdf.config.nmaindata))
+    problem = compiled(from_pyhf(pdf, np.zeros(pdf.config.nmaindata)))
     specs = (
         replace(spec, low=low, high=high, start=min(max(spec.start, low), high), fixed=False)
-        for spec, (low, high) in zip(model.specs, bounds, strict=True)
+        for spec, (low, high) in zip(problem.specs, bounds, strict=True)
     )
-    calls = _Calls(model.objective)
-    return model.variant(specs=tuple(specs), objective=calls), calls
+    calls = _Calls(problem.objective)
+    return problem.variant(specs=tuple(specs), objective=calls), calls
 
 
 def _minimum(
-    model: Model, counts: Floats, start: Floats, held: Any, precision: Precision
+    problem: Problem, counts: Floats, start: Floats, held: Any, precision: Precision
 ) -> Floats:
-    found = minimise(model, model.datasets(counts[None]), start[None], held, precision)
+    found = minimise(problem, problem.datasets(counts[None]), start[None], held, precision)
     if not found.converged[0]:
         raise FitError(f"the fit stopped at a deviance of {found.deviance[0]:.6g}")
     return np.asarray(found.values[0])
 
 
-def _with_errors(model: Model, start: Floats, held: Any) -> tuple[Floats, Floats, Floats]:
-    model = model.fix({model.specs[i].name: start[i] for i in held.nonzero()[0]})
-    record = fit_observed(model, start=start)
-    matrix, known = covariance(model, record)
+def _with_errors(problem: Problem, start: Floats, held: Any) -> tuple[Floats, Floats, Floats]:
+    problem = problem.fix({problem.specs[i].name: start[i] for i in held.nonzero()[0]})
+    record = fit_observed(problem, start=start)
+    matrix, known = covariance(problem, record)
     errors = np.sqrt(abs(matrix.diagonal()))
     units = np.where(errors > 0, errors, np.inf)
     return record.point, np.where(known, errors, np.nan), matrix / units / units[:, None]

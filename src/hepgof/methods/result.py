@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from hepgof.errors import InputError
 from hepgof.models.fingerprint import fingerprint
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.tables import Table
 
 TRANSIENT = {"transient": True}
@@ -72,10 +72,12 @@ class Provenance:
     versions: dict[str, str]
 
 
-def provenance(method: str, *models: Model, seed: int | None = None, **settings: Any) -> Provenance:
+def provenance(
+    method: str, *problems: Problem, seed: int | None = None, **settings: Any
+) -> Provenance:
     """Record a call. The `settings` must be plain JSON values: give a function's `fingerprint`."""
     seeds = () if seed is None else (int(seed),)
-    return Provenance(method, settings, seeds, fingerprint(models), dict(_versions()))
+    return Provenance(method, settings, seeds, fingerprint(problems), dict(_versions()))
 
 
 @cache

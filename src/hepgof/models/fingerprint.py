@@ -8,7 +8,7 @@ from hepgof.identity import Identity, identify, rounded
 from hepgof.models.factors.histfactory import Template
 from hepgof.models.factors.rotated import Rotated
 from hepgof.models.factors.shaped import Shaped
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 PROBE_BITS = 8
 """Starting values come from rough fits, of which machines share only the first digits."""
@@ -16,7 +16,9 @@ PROBE_BITS = 8
 
 def identity(thing: Any) -> Identity:
     """Identify models, users' functions, or anything made of them."""
-    return identify(thing, {Model: _definition, Template: _sample, Shaped: _curve, Rotated: _curve})
+    return identify(
+        thing, {Problem: _definition, Template: _sample, Shaped: _curve, Rotated: _curve}
+    )
 
 
 def fingerprint(thing: Any) -> str:
@@ -24,14 +26,21 @@ def fingerprint(thing: Any) -> str:
     return identity(thing).digest()
 
 
-def _definition(model: Model) -> tuple[Any, ...]:
+def _definition(problem: Problem) -> tuple[Any, ...]:
     """List what a model was built from. The numbers inside its curves show in its rates."""
-    low, high = model.limits[:2]
-    probes = np.clip(rounded(model.probes, PROBE_BITS), low, high)
+    low, high = problem.limits[:2]
+    probes = np.clip(rounded(problem.probes, PROBE_BITS), low, high)
     with np.errstate(all="ignore"):
-        rates = model.objective.expected(np.where(model.fixed, model.probes, probes))
-    parameters = repr(model.parameters), model.pois, model.fixed, low, high, model.constraints
-    return model.parts, model.choices, parameters, rates
+        rates = problem.objective.expected(np.where(problem.fixed, problem.probes, probes))
+    parameters = (
+        repr(problem.parameters),
+        problem.pois,
+        problem.fixed,
+        low,
+        high,
+        problem.constraints,
+    )
+    return problem.parts, problem.choices, parameters, rates
 
 
 def _curve(curve: Shaped | Rotated) -> str:

@@ -17,7 +17,7 @@ from hepgof.models.factors.custom_modifiers import PyhfChannel
 from hepgof.models.factors.histfactory import PER_BIN, Modifier, Settings, Template
 from hepgof.models.factors.rotated import fitted_from
 from hepgof.models.likelihoods.poisson import POISSON
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.models.terms import Term
 from hepgof.parameters import Parameter
 
@@ -33,11 +33,13 @@ class _Sample(NamedTuple):
     factors: list[Factor]
 
 
-def export(model: Model) -> tuple[Any, list[float]]:
+def export(problem: Problem) -> tuple[Any, list[float]]:
     """Return the ``pyhf.Model`` and its data."""
-    channels = sorted((part for part in model.parts if not part.blind.all()), key=lambda c: c.name)
-    samples = [sample for channel in channels for sample in _samples(model, channel)]
-    sets = _parameter_sets(model, samples)
+    channels = sorted(
+        (part for part in problem.parts if not part.blind.all()), key=lambda c: c.name
+    )
+    samples = [sample for channel in channels for sample in _samples(problem, channel)]
+    sets = _parameter_sets(problem, samples)
     spec = {
         "channels": [
             {"name": c.name, "samples": [_written(s) for s in samples if s.channel == c.name]}
@@ -56,11 +58,11 @@ def export(model: Model) -> tuple[Any, list[float]]:
     if custom := [sample for sample in samples if sample.factors]:
         names = [name for s in custom for factor in s.factors for name in factor.parameters]
         kinds[CUSTOM] = partial(_Builder, {n: [sets[n]] for n in names}), partial(_Applier, custom)
-    pdf = pyhf.Model(
+    pdf = pyhf.Problem(
         spec,
         modifier_set=kinds,
         validate=False,
-        poi_name=model.poi if model.poi in sets else None,
+        poi_name=problem.poi if problem.poi in sets else None,
         modifier_settings={k: {"interpcode": getattr(setting, k)} for k in ("normsys", "histosys")},
         clip_sample_data=setting.clip_sample,
         clip_bin_data=setting.clip_bin,
@@ -68,17 +70,17 @@ def export(model: Model) -> tuple[Any, list[float]]:
     return pdf, [n for c in channels for n in c.observed[~c.blind].tolist()] + pdf.config.auxdata
 
 
-def _samples(model: Model, channel: Channel) -> list[_Sample]:
+def _samples(problem: Problem, channel: Channel) -> list[_Sample]:
     if channel.likelihood is not POISSON:
         raise InputError(
             f"pyhf has only unweighted Poisson counts, which channel {channel.name!r} is not"
         )
-    for choice in model.choices:
+    for choice in problem.choices:
         if len(choice.allowed) > 1:
             raise InputError(
                 f"pyhf cannot profile an envelope: pass choice=, one of {choice.members}"
             )
-    present = {None, *((choice.key, choice.allowed[0]) for choice in model.choices)}
+    present = {None, *((choice.key, choice.allowed[0]) for choice in problem.choices)}
     terms = [term for term in channel.terms if term.member in present]
     names = [term.name for term in terms]
     return [
@@ -128,7 +130,7 @@ def _data(modifier: Modifier, visible: Bools) -> Any:
     return None if modifier.data is None else modifier.data[visible].tolist()
 
 
-def _parameter_sets(model: Model, samples: Sequence[_Sample]) -> dict[str, dict[str, Any]]:
+def _parameter_sets(problem: Problem, samples: Sequence[_Sample]) -> dict[str, dict[str, Any]]:
     """Describe each of pyhf's parameter sets by the model's own, whatever modifier uses it."""
     groups: dict[str, dict[str, None]] = {}
     for sample in samples:
@@ -136,24 +138,24 @@ def _parameter_sets(model: Model, samples: Sequence[_Sample]) -> dict[str, dict[
         for m in sample.template.modifiers:
             names = np.array(m.parameters)[sample.visible] if m.kind in PER_BIN else m.parameters
             groups.setdefault(m.name, {}).update(dict.fromkeys(names))
-    starts = model.quoted(model.start).tolist()
+    starts = problem.quoted(problem.start).tolist()
     specs = {
-        spec.name: replace(spec, start=x) for spec, x in zip(model.specs, starts, strict=False)
+        spec.name: replace(spec, start=x) for spec, x in zip(problem.specs, starts, strict=False)
     }
     return {
-        name: _parameter_set([specs[each] for each in group], name, _reach(model, name))
+        name: _parameter_set([specs[each] for each in group], name, _reach(problem, name))
         for name, group in groups.items()
     }
 
 
-def _reach(model: Model, name: str) -> float:
+def _reach(problem: Problem, name: str) -> float:
     """Return the strength at which a signal alone would give all the events; 0 for the rest."""
-    if name not in model.pois:
+    if name not in problem.pois:
         return 0.0
     signal = abs(
-        model.objective.jacobian(model.start[None], np.array([model.index[name]]))[1]
+        problem.objective.jacobian(problem.start[None], np.array([problem.index[name]]))[1]
     ).sum()
-    return float(sum(part.observed.sum() + 10 for part in model.parts) / (signal or 1.0))
+    return float(sum(part.observed.sum() + 10 for part in problem.parts) / (signal or 1.0))
 
 
 def _parameter_set(group: Sequence[Parameter], name: str, reach: float) -> dict[str, Any]:

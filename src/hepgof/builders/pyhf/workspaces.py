@@ -17,9 +17,11 @@ from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.models.channel import Blind, blind_channels, observe
 from hepgof.models.choice import Choice
 from hepgof.models.constraints import with_auxiliary
+from hepgof.models.description import refuse_size
 from hepgof.models.factors.custom_modifiers import PyhfChannel
 from hepgof.models.factors.histfactory import KINKS, Settings, Template
-from hepgof.models.model import Model, refuse_size
+from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.models.terms import Term
 from hepgof.parameters import Constraint, Parameter, merge_parameters
 
@@ -92,7 +94,9 @@ def from_pyhf(
             channel, added = with_background(channel, backgrounds[name], grid_of(channel))
             specs, choices = merge_parameters([*specs, *added.specs]), choices + added.choices
         channels.append(channel)
-    return hold_hidden_signal(Model(channels, specs, pois=[poi] if poi else [], choices=choices))
+    return Model(
+        hold_hidden_signal(Problem(channels, specs, pois=[poi] if poi else [], choices=choices))
+    )
 
 
 def _size(sample: Template | PyhfChannel) -> int:

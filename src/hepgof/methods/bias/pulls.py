@@ -8,7 +8,7 @@ from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.crossings import cross, profile_at
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.search import Profile, profile
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 NEARBY = Precision(1e-4, restarts=False)
 """For fits that start from the toy's own minimum. It moves a pull by about 0.001."""
@@ -29,7 +29,7 @@ class Pulls(NamedTuple):
 
 
 def measure_pulls(
-    model: Model,
+    problem: Problem,
     data: Floats,
     start: Floats,
     injected: float,
@@ -44,11 +44,11 @@ def measure_pulls(
     that is `facing` the truth, or else half of the whole. The `parameter` is by default
     that of interest.
     """
-    column = model.index[parameter or str(model.poi)]
-    free = profile(model, data, start)
+    column = problem.index[parameter or str(problem.poi)]
+    free = profile(problem, data, start)
     best = free.values[:, column]
     held = np.full(len(data), injected)
-    true = profile_at(model, data, free.values, column, held, None, NEARBY, _rivals(free, FAR))
+    true = profile_at(problem, data, free.values, column, held, None, NEARBY, _rivals(free, FAR))
     good = free.converged & (true.converged | np.isinf(true.total))
     with np.errstate(invalid="ignore"):
         rises = np.nan_to_num(np.maximum(true.total - free.total, 0), posinf=np.inf)
@@ -58,7 +58,7 @@ def measure_pulls(
     gap = np.where(known, injected - best, np.inf)
     sigma = np.where(known, abs(gap) / np.sqrt(np.where(known, rises, 1)), width)
     drift = (true.values - free.values) / gap[:, None]
-    drift[:, len(model.specs) :] = 0
+    drift[:, len(problem.specs) :] = 0
     towards, sides = (
         np.where(injected >= best, 1.0, -1.0),
         np.zeros((1 if facing else 2, len(data))),
@@ -67,7 +67,7 @@ def measure_pulls(
     for side, sign in zip(sides, (towards, -towards), strict=False):
         if (rows := good.nonzero()[0]).size:
             ends = cross(
-                model,
+                problem,
                 data[rows],
                 column,
                 free.total[rows],
@@ -81,7 +81,9 @@ def measure_pulls(
             side[rows], good[rows] = abs(ends.position - best[rows]), ends.found
     unit = sides.mean(axis=0)
     pulls = np.divide(best - injected, unit, np.zeros(len(data)), where=unit > 0)
-    return Pulls(good, best, pulls, rises, unit, free.values[:, len(model.specs) :].astype(np.intp))
+    return Pulls(
+        good, best, pulls, rises, unit, free.values[:, len(problem.specs) :].astype(np.intp)
+    )
 
 
 def _rivals(free: Profile, rise: float) -> Bools | None:

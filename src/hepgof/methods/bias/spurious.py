@@ -23,7 +23,8 @@ from hepgof.methods.result import Provenance, Result, provenance, since
 from hepgof.methods.search.hypotheses import RatioToys
 from hepgof.methods.search.mass_scan import read_masses
 from hepgof.models.envelope import Envelope
-from hepgof.models.model import Model
+from hepgof.models.model import compiled
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.shapes.peaks import Peak
 from hepgof.tables import Table, failure_table, number, rounded
@@ -177,10 +178,10 @@ def spurious_signal(
     values = read_masses(nominal(signal.mean, "mean") if masses is None else masses)  # type: ignore[union-attr]
     signals = [signal.moved(m) if isinstance(signal, Peak) else signal(m) for m in values.tolist()]
     sizes = np.array([signal_events(each) for each in signals])
-    rows, models, refusals = [], [], []
+    rows, problems, refusals = [], [], []
     for name, shape in Envelope(candidates).members.items():
         try:
-            own = [spectrum(counts, background=shape, signal=each) for each in signals]
+            own = [compiled(spectrum(counts, background=shape, signal=each)) for each in signals]
         except InputError as error:
             missing = np.full(values.size, np.nan)
             rows.append(
@@ -188,11 +189,11 @@ def spurious_signal(
             )
             refusals.append(error)
             continue
-        models += own
+        problems += own
         found, reason = np.full((len(own), 3), np.nan), None
-        for i, model in enumerate(own):
+        for i, problem in enumerate(own):
             try:
-                found[i] = _measure(model, counts, variances, toys, seed, running)
+                found[i] = _measure(problem, counts, variances, toys, seed, running)
             except FitError as error:
                 reason = reason or f"at a mass of {values[i]:g}, {error}"
         yields, errors, template_errors = found.T * sizes
@@ -201,10 +202,10 @@ def spurious_signal(
         rows.append(
             SpuriousRow(name, parameters, yields, errors, template_errors, allowed, shape, reason)
         )
-    if not models:
+    if not problems:
         raise refusals[0]
     settings = {"of_error": of_error, "of_signal": of_signal, "toys": toys}
-    record = provenance("spurious_signal", *models, seed=seed if toys else None, **settings)
+    record = provenance("spurious_signal", *problems, seed=seed if toys else None, **settings)
     return SpuriousSignal(values, tuple(rows), record)
 
 
@@ -229,19 +230,19 @@ def _read_template(template: Any, events: float | None) -> tuple[Histogram, Floa
 
 
 def _measure(
-    model: Model, counts: Histogram, variances: Floats, toys: int, seed: int, running: Running
+    problem: Problem, counts: Histogram, variances: Floats, toys: int, seed: int, running: Running
 ) -> tuple[float, float, float]:
     """Return the fitted strength, its error in data, and its error from the template."""
-    best = profile(model, model.observed, model.start[None], None, Precision(1e-10))
+    best = profile(problem, problem.observed, problem.start[None], None, Precision(1e-10))
     if np.isinf(best.deviance[0]):
         raise FitError(IMPOSSIBLE)
     if not best.converged[0]:
         raise FitError("the fit to the template did not converge")
-    point, column = best.values, model.index[POI]
-    error, response = count_response(model, point, column)
+    point, column = best.values, problem.index[POI]
+    error, response = count_response(problem, point, column)
     strength, variance = point[0, column], response**2 @ variances
     if toys:
-        task = RatioToys(model, column, point, np.empty(0), expected=counts.values)
+        task = RatioToys(problem, column, point, np.empty(0), expected=counts.values)
         fitted = task.run(toys, seed, (), running).best
         strength, variance = fitted.mean(), variance + fitted.var() / fitted.size
     return float(strength), error, math.sqrt(variance)

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from hepgof.arrays import Floats, as_floats, require_finite
 from hepgof.axes import is_histogram
 from hepgof.builders.blinding import unblinded
-from hepgof.builders.combine import as_model, require_same_data
+from hepgof.builders.combine import ModelLike, as_problem, require_same_data
 from hepgof.builders.variations import (
     background_channels,
     channel_alone,
@@ -29,6 +29,7 @@ from hepgof.models.channel import Blind
 from hepgof.models.envelope import read_penalty
 from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.toys.runner import Running, check_toys, run_toys
 
@@ -36,7 +37,7 @@ REBUILT_BLOCK = 8
 
 
 def bias_study(
-    model: Any,
+    model: ModelLike,
     *,
     truths: Iterable[Any] | Mapping[str, Any] | None = None,
     injected: ArrayLike | None = None,
@@ -95,17 +96,17 @@ def bias_study(
         raise unknown("pull", pull, ("facing", "half"))
     strengths = as_floats((0, 1) if injected is None else injected, "injected").ravel()
     require_finite(strengths, "injected", "entry")
-    model = as_model(model, None, fixed, blind=blind)
-    cases = _truths(model, truths, blind)
+    problem = as_problem(model, None, fixed, blind=blind)
+    cases = _truths(problem, truths, blind)
     if not cases or not strengths.size:
         raise InputError("a bias study needs at least one truth and one injected signal")
-    if (parameter := parameter or model.poi) is None:
+    if (parameter := parameter or problem.poi) is None:
         raise InputError(
             "the model has no parameter of interest: add a signal, or name a parameter"
         )
-    bounds = _bounds(model, parameter, None if injected is None else strengths)
+    bounds = _bounds(problem, parameter, None if injected is None else strengths)
     penalties = [read_penalty(each) for each in penalties]
-    procedures = {} if rebuild is None else _procedures(model, rebuild)
+    procedures = {} if rebuild is None else _procedures(problem, rebuild)
 
     rows: list[BiasRow] = []
     failures = {}
@@ -119,7 +120,7 @@ def bias_study(
             except FitError as error:
                 failures[place] = str(error)
                 continue
-            whole, _ = released(unblinded(model, expected), parameter, fixed)
+            whole, _ = released(unblinded(problem, expected), parameter, fixed)
             whole = whole.within(parameter, *bounds)
             fits = _fits(whole, penalties, singles)
             # Released, so that an auxiliary datum of the parameter is drawn anew.
@@ -138,16 +139,16 @@ def bias_study(
     if not rows:
         raise FitError("; ".join(f"{place}: {reason}" for place, reason in failures.items()))
     settings = {"truths": list(cases), "injected": strengths.tolist(), "fits": labels, "pull": pull}
-    settings |= {} if parameter == model.poi else {"parameter": parameter}
+    settings |= {} if parameter == problem.poi else {"parameter": parameter}
     settings |= {"rebuild": fingerprint(procedures)} if procedures else {}
-    record = provenance("bias_study", model, *cases.values(), seed=seed, **settings)
+    record = provenance("bias_study", problem, *cases.values(), seed=seed, **settings)
     return BiasStudy(tuple(rows), record, failures)
 
 
-def _bounds(model: Model, parameter: str, injected: Floats | None) -> tuple[float, float]:
+def _bounds(problem: Problem, parameter: str, injected: Floats | None) -> tuple[float, float]:
     """Return the bounds in the toys' fits: none for a strength, in which the rates are linear."""
-    spec = model.specs[model.column(parameter)]
-    if parameter == model.poi or math.isinf(spec.scale):
+    spec = problem.specs[problem.column(parameter)]
+    if parameter == problem.poi or math.isinf(spec.scale):
         return -math.inf, math.inf
     if injected is None or not ((spec.low <= injected) & (injected <= spec.high)).all():
         raise InputError(
@@ -156,39 +157,39 @@ def _bounds(model: Model, parameter: str, injected: Floats | None) -> tuple[floa
     return spec.low, spec.high
 
 
-def _members(model: Model) -> list[str]:
-    return list(dict.fromkeys(c.members[i] for c in model.choices for i in c.allowed))
+def _members(problem: Problem) -> list[str]:
+    return list(dict.fromkeys(c.members[i] for c in problem.choices for i in c.allowed))
 
 
-def _with_member(model: Model, member: str) -> Model:
-    if member not in _members(model):
-        raise unknown("member", member, _members(model))
-    return model.choose({c.name: member for c in model.choices if member in c.members})
+def _with_member(problem: Problem, member: str) -> Problem:
+    if member not in _members(problem):
+        raise unknown("member", member, _members(problem))
+    return problem.choose({c.name: member for c in problem.choices if member in c.members})
 
 
 def _truths(
-    model: Model, truths: Iterable[Any] | Mapping[str, Any] | None, blind: Blind
-) -> dict[str, Model]:
-    def build(truth: Any) -> Model:
+    problem: Problem, truths: Iterable[Any] | Mapping[str, Any] | None, blind: Blind
+) -> dict[str, Problem]:
+    def build(truth: Any) -> Problem:
         if isinstance(truth, Model):
-            hidden = as_model(truth, blind=blind)
-            require_same_data({"the model": model, "a truth": hidden})
+            hidden = as_problem(truth, blind=blind)
+            require_same_data({"the model": problem, "a truth": hidden})
             return hidden
         if isinstance(truth, str):
-            return _with_member(model, truth)
+            return _with_member(problem, truth)
         each = (
             truth
             if isinstance(truth, Mapping)
-            else dict.fromkeys(background_channels(model), truth)
+            else dict.fromkeys(background_channels(problem), truth)
         )
         members = {name: part for name, part in each.items() if isinstance(part, str)}
         others = {name: part for name, part in each.items() if name not in members}
-        return (model if each and not others else with_backgrounds(model, others)).choose(
+        return (problem if each and not others else with_backgrounds(problem, others)).choose(
             members or None
         )
 
     if truths is None:
-        return {name: build(name) for name in _members(model)} or {"the model": model}
+        return {name: build(name) for name in _members(problem)} or {"the model": problem}
     if isinstance(truths, str | Shape | Model) or is_histogram(truths):
         truths = [truths]
     if not isinstance(truths, Mapping):
@@ -200,33 +201,33 @@ def _truths(
     return {str(name): build(truth) for name, truth in truths.items()}
 
 
-def _expected(truth: Model, point: Floats) -> Floats:
+def _expected(truth: Problem, point: Floats) -> Floats:
     expected = truth.objective.expected(point)[0]
     if (bad := truth.counted & ~(expected >= 0)).any():
         raise FitError(f"it is negative in the blind {truth.locate(int(bad.argmax()))}")
     return np.asarray(expected)
 
 
-def _fits(model: Model, penalties: Sequence[Any], singles: bool) -> dict[str, Model]:
-    fits = {"envelope" if model.choices else "the model": model}
+def _fits(problem: Problem, penalties: Sequence[Any], singles: bool) -> dict[str, Problem]:
+    fits = {"envelope" if problem.choices else "the model": problem}
     for penalty in penalties:
-        choices = tuple(replace(choice, penalty=penalty) for choice in model.choices)
+        choices = tuple(replace(choice, penalty=penalty) for choice in problem.choices)
         label = penalty if isinstance(penalty, str) else f"{penalty:g}"
-        fits[f"envelope, penalty {label}"] = model.variant(choices=choices)
-    return fits | {name: _with_member(model, name) for name in _members(model) if singles}
+        fits[f"envelope, penalty {label}"] = problem.variant(choices=choices)
+    return fits | {name: _with_member(problem, name) for name in _members(problem) if singles}
 
 
-def _procedures(model: Model, rebuild: Procedure | Iterable[Any]) -> dict[str, Procedure]:
-    parts = [part for part in model.parts if part.grid]
-    if not parts or not model.counted.all():
+def _procedures(problem: Problem, rebuild: Procedure | Iterable[Any]) -> dict[str, Procedure]:
+    parts = [part for part in problem.parts if part.grid]
+    if not parts or not problem.counted.all():
         raise InputError("rebuild needs histograms with a fitted background")
     if callable(rebuild):
         return {part.name: rebuild for part in parts}
-    penalty = model.choices[0].penalty if model.choices else 1.0
+    penalty = problem.choices[0].penalty if problem.choices else 1.0
 
     def default(name: str) -> Procedure:
         def procedure(toy: tuple[Floats, Floats]) -> Any:
-            alone = channel_alone(model, name, toy[0])
+            alone = channel_alone(problem, name, toy[0])
             return build_envelope(
                 lambda shape: with_backgrounds(alone, {name: shape}),
                 rebuild,

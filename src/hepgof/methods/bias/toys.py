@@ -14,7 +14,7 @@ from hepgof.fitting.search import profile
 from hepgof.methods.bias.pulls import measure_pulls
 from hepgof.methods.selection.pairs import translate
 from hepgof.models.envelope import Envelope
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.toys.blocks import Outcome
 
@@ -26,9 +26,9 @@ Procedure = Callable[[Any], Any]
 class BiasToys:
     """Draws toys from a truth, and measures their pulls with each of `fits` from its start."""
 
-    truth: Model
+    truth: Problem
     point: Floats
-    fits: Sequence[tuple[Model, Floats]]
+    fits: Sequence[tuple[Problem, Floats]]
     parameter: str
     injected: float
     width: float
@@ -38,9 +38,9 @@ class BiasToys:
     @classmethod
     def of(
         cls,
-        truth: Model,
+        truth: Problem,
         point: Floats,
-        fits: Mapping[str, Model],
+        fits: Mapping[str, Problem],
         parameter: str,
         injected: float,
         pull: str,
@@ -50,7 +50,7 @@ class BiasToys:
         first = next(iter(fits.values()))
         column = first.index[parameter]
         asimov = translate(truth.asimov(point), truth, first, first.constraints.data[None])
-        starts = [profile(model, asimov, model.start[None]).values for model in fits.values()]
+        starts = [profile(problem, asimov, problem.start[None]).values for problem in fits.values()]
         width = math.sqrt(2 / max(first.objective(starts[0], asimov).diagonal()[0, column], 1e-12))
         pairs = list(zip(fits.values(), starts, strict=True))
         return cls(truth, point, pairs, parameter, injected, width, pull == "facing", procedures)
@@ -65,7 +65,7 @@ class BiasToys:
         data = self.truth.draw(rng, self.point, size)
         own = data[:, :0] if auxiliary is None else auxiliary[:, first.bins :]
         data = translate(data, self.truth, first, own)
-        found = [[self._measure(model, data, start)] for model, start in self.fits]
+        found = [[self._measure(problem, data, start)] for problem, start in self.fits]
         if self.procedures:
             found.append([each for row in data for each in self._rebuilt(first, row)])
         stacked = {}
@@ -76,9 +76,9 @@ class BiasToys:
             )
         return Outcome(stacked)
 
-    def _measure(self, model: Model, data: Floats, start: Floats) -> tuple[Floats, list[str]]:
+    def _measure(self, problem: Problem, data: Floats, start: Floats) -> tuple[Floats, list[str]]:
         found = measure_pulls(
-            model,
+            problem,
             data,
             start,
             self.injected,
@@ -88,20 +88,20 @@ class BiasToys:
         )
         winners = [
             choice.members[pick]
-            if len(model.choices) == 1
+            if len(problem.choices) == 1
             else f"{choice.name}: {choice.members[pick]}"
-            for choice, picks in zip(model.choices, found.picks[found.good].T, strict=True)
+            for choice, picks in zip(problem.choices, found.picks[found.good].T, strict=True)
             for pick in picks
             if len(choice.allowed) > 1 or self.procedures
         ]
         return np.column_stack(found[1:5])[found.good], winners
 
-    def _rebuilt(self, model: Model, row: Floats) -> list[tuple[Floats, list[str]]]:
+    def _rebuilt(self, problem: Problem, row: Floats) -> list[tuple[Floats, list[str]]]:
         """Measure one toy with the backgrounds that it chooses itself; nothing if it has none."""
-        counts, parts = np.nan_to_num(row), {part.name: part for part in model.parts}
+        counts, parts = np.nan_to_num(row), {part.name: part for part in problem.parts}
         try:
             chosen = {
-                name: procedure((counts[model.slices[name]], parts[name].axes[0].edges))
+                name: procedure((counts[problem.slices[name]], parts[name].axes[0].edges))
                 for name, procedure in self.procedures.items()
             }
         except FitError:
@@ -109,6 +109,6 @@ class BiasToys:
         if any(each is None for each in chosen.values()):
             return []
         named = {n: Envelope([b]) if isinstance(b, Shape) else b for n, b in chosen.items()}
-        own = with_backgrounds(model, named)
-        data = translate(row[None], model, own, own.constraints.data[None])
+        own = with_backgrounds(problem, named)
+        data = translate(row[None], problem, own, own.constraints.data[None])
         return [self._measure(own, data, own.start[None])]

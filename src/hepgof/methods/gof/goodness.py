@@ -9,7 +9,7 @@ from scipy import special
 
 from hepgof import stats
 from hepgof.arrays import Floats
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import InputError
 from hepgof.fitting.influence import fitted_pulls
 from hepgof.fitting.minimise import Precision
@@ -29,7 +29,7 @@ from hepgof.methods.gof.statistics import (
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind, Channel
 from hepgof.models.fingerprint import fingerprint
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
 from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
@@ -38,7 +38,7 @@ PULL_TIE = 0.005
 
 
 def gof(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     tests: Tests = DEFAULT_TESTS,
@@ -83,8 +83,8 @@ def gof(
         If the data, or more than 1% of the toys, cannot be fitted.
     """
     check_toys(toys, seed, running)
-    model = as_model(model, data, fixed, blind=blind, likelihood=likelihood)
-    tester = Tester(model, read_tests(tests))
+    problem = as_problem(model, data, fixed, blind=blind, likelihood=likelihood)
+    tester = Tester(problem, read_tests(tests))
     if (kept := toys * sum(1 + len(parts) for parts in tester.channels.values())) > MAX_KEPT:
         raise InputError(
             f"{toys:,} toys give {kept:,} statistics over tests and channels; the limit is "
@@ -92,42 +92,44 @@ def gof(
         )
     # Taken before the functions run, since one may keep a cache.
     functions = {name: fingerprint(test) for name, test in tester.tests.items() if test}
-    record = fit_observed(model, minimizer)
-    observed = tester(record.best.values, model.observed)
+    record = fit_observed(problem, minimizer)
+    observed = tester(record.best.values, problem.observed)
     for test, values in observed.values.items():
         if not np.isfinite(values).all():
             raise InputError(f"the statistic {test!r} is not finite on the data")
-    pulls = tester.pulls(model.observed, observed.expected)
+    pulls = tester.pulls(problem.observed, observed.expected)
     task = _Toys(tester, record.best.values, pulls, Precision.named(minimizer), prior)
-    outcome = run_toys(task, toys, seed, model.block, **running) if toys else None
+    outcome = run_toys(task, toys, seed, problem.block, **running) if toys else None
     failed = len(outcome.stacked["failed"]) if outcome else 0
     require_few_failed(failed, toys)
 
-    fit = summarise(model, record, minimizer)
+    fit = summarise(problem, record, minimizer)
     totals, channels = _tests(tester, observed, outcome, fit.ndof, failed)
     ranks = np.array(
         [
-            outcome.summed[key] if outcome else np.zeros(model.bins, np.intp)
+            outcome.summed[key] if outcome else np.zeros(problem.bins, np.intp)
             for key in ("above", "below")
         ]
     )
-    exact = fitted_pulls(model, record.best.values)
-    alone = _significances(model, observed.expected[0])
+    exact = fitted_pulls(problem, record.best.values)
+    alone = _significances(problem, observed.expected[0])
     return GofResult(
         tests=totals,
         channels=channels,
         constraint_deviance=float(observed.constraint[0]),
         window=_window(tester, observed),
-        bin_significances={name: alone[bins] for name, bins in model.cells.items()} | exact,
-        bin_ranks={name: ranks[:, bins] for name, bins in model.cells.items() if name not in exact},
+        bin_significances={name: alone[bins] for name, bins in problem.cells.items()} | exact,
+        bin_ranks={
+            name: ranks[:, bins] for name, bins in problem.cells.items() if name not in exact
+        },
         toys=toys,
         failed_data=np.nan_to_num(outcome.stacked["failed"])
         if outcome
-        else np.empty((0, model.data.size)),
+        else np.empty((0, problem.data.size)),
         fit=fit,
         provenance=provenance(
             "gof",
-            model,
+            problem,
             seed=seed,
             tests=list(tester.tests),
             prior=prior,
@@ -148,13 +150,13 @@ class _Toys:
     prior: bool
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
-        model = self.tester.model
+        problem = self.tester.problem
         if self.prior:
-            data = model.draw(rng, _from_prior(model, rng, self.point, size), size)
-            data[:, model.bins :] = model.constraints.data
+            data = problem.draw(rng, _from_prior(problem, rng, self.point, size), size)
+            data[:, problem.bins :] = problem.constraints.data
         else:
-            data = model.draw(rng, self.point, size)
-        fitted = profile(model, data, self.point, None, self.precision)
+            data = problem.draw(rng, self.point, size)
+        fitted = profile(problem, data, self.point, None, self.precision)
         # The statistics of a toy that failed are never used, but must not raise.
         points = np.where(fitted.converged[:, None], fitted.values, self.point)
         found = self.tester(points, data)
@@ -175,23 +177,23 @@ class _Toys:
         )
 
 
-def _from_prior(model: Model, rng: np.random.Generator, point: Floats, size: int) -> Floats:
-    points, columns = point.repeat(size, axis=0), model.constraints.columns
-    points[:, columns] = model.constraints.sample_parameters(rng, size)
-    return np.where(model.fixed, point, np.clip(points, *model.limits[:2]))
+def _from_prior(problem: Problem, rng: np.random.Generator, point: Floats, size: int) -> Floats:
+    points, columns = point.repeat(size, axis=0), problem.constraints.columns
+    points[:, columns] = problem.constraints.sample_parameters(rng, size)
+    return np.where(problem.fixed, point, np.clip(points, *problem.limits[:2]))
 
 
 def _tests(
     tester: Tester, observed: Statistics, outcome: Outcome | None, ndof: int, failed: int
 ) -> tuple[dict[str, Test], dict[str, dict[str, Test]]]:
     """Return the tests in total, and those of each channel."""
-    model = tester.model
-    totals = {name: _absent(name, model.parts) for name in tester.tests}
-    channels = {p.name: {name: _absent(name, [p]) for name in tester.tests} for p in model.parts}
+    problem = tester.problem
+    totals = {name: _absent(name, problem.parts) for name in tester.tests}
+    channels = {p.name: {name: _absent(name, [p]) for name in tester.tests} for p in problem.parts}
     for name, values in observed.values.items():
         samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
         asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
-        if name in CHI_SQUARES and not model.binned.all():
+        if name in CHI_SQUARES and not problem.binned.all():
             asymptotic, reason = None, "the unbinned channels are left out"
         totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
         for i, part in enumerate(tester.channels[name], 1):
@@ -221,11 +223,12 @@ def _asymptotic(test: str, statistic: float, ndof: int) -> tuple[float | None, s
     ), "empty bins are skipped" if test == "neyman" else None
 
 
-def _significances(model: Model, expected: Floats) -> Floats:
+def _significances(problem: Problem, expected: Floats) -> Floats:
     found = [
-        p.likelihood.significances(p.observed, expected[model.slices[p.name]]) for p in model.parts
+        p.likelihood.significances(p.observed, expected[problem.slices[p.name]])
+        for p in problem.parts
     ]
-    return np.where(model.support.used, np.concatenate(found), 0)
+    return np.where(problem.support.used, np.concatenate(found), 0)
 
 
 def _window(tester: Tester, observed: Statistics) -> WindowPlace | None:
@@ -234,7 +237,7 @@ def _window(tester: Tester, observed: Statistics) -> WindowPlace | None:
     best = int(observed.values["window"][0, 1:].argmax())
     part, (start, stop) = tester.channels["window"][best], observed.windows[best][0].astype(int)
     bins = tester.used[part.name].nonzero()[0][start:stop]
-    expected = observed.expected[0, tester.model.slices[part.name]]
+    expected = observed.expected[0, tester.problem.slices[part.name]]
     first, last, edges = int(bins[0]), int(bins[-1]) + 1, part.axes[0].edges
     return WindowPlace(
         part.name,

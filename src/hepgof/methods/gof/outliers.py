@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import fit_observed
@@ -93,7 +93,7 @@ class ManyRejections(Result):
 
 
 def reject_outliers(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     cut: float = 5,
@@ -125,18 +125,18 @@ def reject_outliers(
         As for `gof`.
     """
     check_toys(toys, seed, running)
-    rule = Rule.of(as_model(model, data, fixed, blind=blind), cut, limit, protect)
-    model = rule.model
-    found = rule.apply(model.observed, fit_observed(model).best.values)
+    rule = Rule.of(as_problem(model, data, fixed, blind=blind), cut, limit, protect)
+    problem = rule.problem
+    found = rule.apply(problem.observed, fit_observed(problem).best.values)
     if not found.fitted.converged[0]:
         raise FitError("a fit without one of the points did not converge")
     turns = found.turns[0]
     rejected = np.argsort(turns)[np.sort(turns) > 0].tolist()
-    parts = (replace(p, blind=p.blind | (turns[model.slices[p.name]] > 0)) for p in model.parts)
-    reduced = model.variant(parts=tuple(parts))
+    parts = (replace(p, blind=p.blind | (turns[problem.slices[p.name]] > 0)) for p in problem.parts)
+    reduced = problem.variant(parts=tuple(parts))
     record = fit_observed(reduced, start=found.fitted.values[0])
     fit = summarise(reduced, record)
-    channels = {p.name: replace(fit.channels[p.name], blind=p.blind) for p in model.parts}
+    channels = {p.name: replace(fit.channels[p.name], blind=p.blind) for p in problem.parts}
     samples = rule.toys(record.best.values, toys, seed, running)
     pvalue, ends = (
         tail(samples, found.badness[0], failed=toys - samples.size, tie=1e-9)
@@ -146,17 +146,17 @@ def reject_outliers(
     return Rejection(
         rejected,
         found.gains[0, rejected].tolist(),
-        [model.locate(position) for position in rejected],
+        [problem.locate(position) for position in rejected],
         pvalue,
         ends,
         toys - samples.size,
-        replace(fit, channels=channels, notes=describe(model, record.point, fit.errors)),
+        replace(fit, channels=channels, notes=describe(problem, record.point, fit.errors)),
         rule.provenance("reject_outliers", toys, seed),
     )
 
 
 def reject_outliers_many(
-    model: Any,
+    model: ModelLike,
     datasets: ArrayLike,
     *,
     cut: float = 5,
@@ -174,17 +174,17 @@ def reject_outliers_many(
     data, gives all the p-values. That is exact for a linear model of Gaussian data.
     """
     check_toys(toys, seed, running)
-    rule = Rule.of(as_model(model, None, fixed, blind=blind), cut, limit, protect)
-    model, data = rule.model, rule.model.datasets(datasets)
-    start = profile(model, model.observed, model.start[None]).values
+    rule = Rule.of(as_problem(model, None, fixed, blind=blind), cut, limit, protect)
+    problem, data = rule.problem, rule.problem.datasets(datasets)
+    start = profile(problem, problem.observed, problem.start[None]).values
 
     def clean(rows: Floats) -> Outcome:
         fitted, turns, _, ndof, badness = rule.apply(rows, start)
         arrays = {
-            "values": model.quoted(fitted.values)[:, : len(model.specs)],
+            "values": problem.quoted(fitted.values)[:, : len(problem.specs)],
             "rejected": turns > 0,
             "ndof": ndof,
-            "resting": at_bound(model, fitted.values, rows),
+            "resting": at_bound(problem, fitted.values, rows),
         }
         return Outcome(
             {
@@ -195,12 +195,12 @@ def reject_outliers_many(
             }
         )
 
-    found = dict(run_rows(clean, data, model.block, **running).stacked)
+    found = dict(run_rows(clean, data, problem.block, **running).stacked)
     samples = np.sort(rule.toys(start, toys, seed, running))
     pvalues = 1 - np.searchsorted(samples, found.pop("badness")) / (samples.size + 1)
     return ManyRejections(
-        parameters=tuple(model.parameters),
-        at_bound=count_resting(model, found.pop("resting")),
+        parameters=tuple(problem.parameters),
+        at_bound=count_resting(problem, found.pop("resting")),
         pvalues=pvalues if toys else None,
         provenance=rule.provenance("reject_outliers_many", toys, seed),
         **found,

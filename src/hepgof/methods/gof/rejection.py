@@ -14,7 +14,7 @@ from hepgof.fitting.search import Profile, profile
 from hepgof.methods.result import Provenance, provenance
 from hepgof.methods.selection.pairs import quality
 from hepgof.models.channel import Blind, blind_bins, blind_channels
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
 from hepgof.toys.runner import Running, run_toys
@@ -49,26 +49,29 @@ class Cleaned(NamedTuple):
 class Rule:
     """A cut, the most points that may go, and those that may not."""
 
-    model: Model
+    problem: Problem
     cut: float
     limit: int
     protected: Bools
 
     @classmethod
-    def of(cls, model: Model, cut: float, limit: int | None, protect: Blind) -> "Rule":
+    def of(cls, problem: Problem, cut: float, limit: int | None, protect: Blind) -> "Rule":
         """Check a user's options."""
         if not cut > 0:
             raise InputError(f"cut must be above 0, not {cut!r}")
-        if not model.binned.all():
+        if not problem.binned.all():
             raise InputError("unbinned events have no deviance of their own: bin them first")
-        most = model.bins if limit is None else whole_number(limit, "limit", 0, 2**31)
-        return cls(model, float(cut), most, _protected(model, protect))
+        most = problem.bins if limit is None else whole_number(limit, "limit", 0, 2**31)
+        return cls(problem, float(cut), most, _protected(problem, protect))
 
     def apply(self, data: Floats, start: Floats) -> Cleaned:
         """Fit each dataset, and drop its worst point for as long as the rule allows."""
-        model, data = self.model, data.copy()
-        fitted = profile(model, data, start)
-        turns, gains = np.zeros((len(data), model.bins), np.intp), np.zeros((len(data), model.bins))
+        problem, data = self.problem, data.copy()
+        fitted = profile(problem, data, start)
+        turns, gains = (
+            np.zeros((len(data), problem.bins), np.intp),
+            np.zeros((len(data), problem.bins)),
+        )
         rows = fitted.converged.nonzero()[0]
         for turn in range(1, self.limit + 1):
             rows = rows[self._ndof(fitted.values[rows]) > turn]
@@ -79,7 +82,7 @@ class Rule:
                 break
             without = data[origin]
             without[np.arange(origin.size), points] = np.nan
-            trial = profile(model, without, fitted.values[origin])
+            trial = profile(problem, without, fitted.values[origin])
             fitted.converged[origin[~trial.converged]] = False
             gain = fitted.total[origin] - trial.total
             order = np.lexsort((-gain, origin))
@@ -90,20 +93,20 @@ class Rule:
                 ours[rows] = theirs[best]
             data[gone], turns[gone], gains[gone] = np.nan, turn, gain[best]
         ndof = self._ndof(fitted.values) - np.count_nonzero(turns, axis=1)
-        badness = -stats.chi2_pvalue(quality(model, fitted, data), np.maximum(ndof, 1))
+        badness = -stats.chi2_pvalue(quality(problem, fitted, data), np.maximum(ndof, 1))
         return Cleaned(fitted, turns, gains, ndof, badness)
 
     def _ndof(self, points: Floats) -> Ints:
-        if self.model.choices:
-            return np.array([self.model.ndof(point) for point in points], dtype=np.intp)
-        return np.full(len(points), self.model.ndof(self.model.start))
+        if self.problem.choices:
+            return np.array([self.problem.ndof(point) for point in points], dtype=np.intp)
+        return np.full(len(points), self.problem.ndof(self.problem.start))
 
     def _candidates(self, points: Floats, data: Floats) -> tuple[Ints, Ints]:
         """Return the rows and the points that may give the largest gain."""
-        predicted = np.where(self.protected, 0, removal_gains(self.model, points, data))
+        predicted = np.where(self.protected, 0, removal_gains(self.problem, points, data))
         top = np.argsort(-predicted, axis=1)[:, :CANDIDATES]
         heights = np.take_along_axis(predicted, top, axis=1)
-        linear = not self.model.counted.any() and np.isinf(self.model.limits[2]).all()
+        linear = not self.problem.counted.any() and np.isinf(self.problem.limits[2]).all()
         rows, rank = (
             heights > (0.95 if linear else DOUBT) * np.maximum(heights[:, :1], self.cut)
         ).nonzero()
@@ -113,12 +116,12 @@ class Rule:
         """Return the badness after rejection of toys that are drawn at `truth`."""
 
         def task(rng: np.random.Generator, size: int) -> Outcome:
-            found = self.apply(self.model.draw(rng, truth, size), truth)
+            found = self.apply(self.problem.draw(rng, truth, size), truth)
             return Outcome({"badness": found.badness[found.fitted.converged]})
 
         if not toys:
             return np.empty(0)
-        samples = run_toys(task, toys, seed, self.model.block, **running).stacked["badness"]
+        samples = run_toys(task, toys, seed, self.problem.block, **running).stacked["badness"]
         require_few_failed(toys - samples.size, toys)
         return samples
 
@@ -127,7 +130,7 @@ class Rule:
         protected = self.protected.nonzero()[0].tolist()
         return provenance(
             method,
-            self.model,
+            self.problem,
             seed=seed,
             cut=self.cut,
             limit=self.limit,
@@ -136,17 +139,17 @@ class Rule:
         )
 
 
-def _protected(model: Model, protect: Blind) -> Bools:
+def _protected(problem: Problem, protect: Blind) -> Bools:
     if protect is None:
-        if model.poi is None:
-            return np.zeros(model.bins, dtype=bool)
-        points = np.tile(model.start, (2, 1))
-        points[:, model.index[model.poi]] = 0, 1
-        signal = abs(np.diff(model.objective.expected(points), axis=0)[0]) * model.counted
+        if problem.poi is None:
+            return np.zeros(problem.bins, dtype=bool)
+        points = np.tile(problem.start, (2, 1))
+        points[:, problem.index[problem.poi]] = 0, 1
+        signal = abs(np.diff(problem.objective.expected(points), axis=0)[0]) * problem.counted
         return np.asarray(signal > SIGNAL_WINDOW * signal.max())
     masks = []
     for part, own in zip(
-        model.parts, blind_channels(protect, model.channels).values(), strict=True
+        problem.parts, blind_channels(protect, problem.channels).values(), strict=True
     ):
         x = part.likelihood.positions(part.observed)
         masks.append(

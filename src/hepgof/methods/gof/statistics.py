@@ -8,7 +8,7 @@ import numpy as np
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 Statistic: TypeAlias = Callable[[Floats, Floats], Any]
 Tests: TypeAlias = str | Statistic | Iterable[str | Statistic] | Mapping[str, str | Statistic]
@@ -64,13 +64,13 @@ class Statistics(NamedTuple):
 class Tester:
     """Some tests, and the channels of a model that each applies to."""
 
-    def __init__(self, model: Model, tests: Mapping[str, Statistic | None]) -> None:
-        self.model, self.tests = model, tests
-        self.used = {name: model.support.used[bins] for name, bins in model.cells.items()}
+    def __init__(self, problem: Problem, tests: Mapping[str, Statistic | None]) -> None:
+        self.problem, self.tests = problem, tests
+        self.used = {name: problem.support.used[bins] for name, bins in problem.cells.items()}
         self.channels = {
             test: [
                 part
-                for part in model.parts
+                for part in problem.parts
                 if self.used[part.name].any()
                 and (function or test in part.likelihood.tests)
                 and (
@@ -82,13 +82,13 @@ class Tester:
 
     def __call__(self, points: Floats, data: Floats) -> Statistics:
         """Evaluate the tests on each dataset, at the point that was fitted to it."""
-        model, expected = self.model, self.model.objective.expected(points)
+        problem, expected = self.problem, self.problem.objective.expected(points)
         constraint = self._constraint(points, data)
         pairs = {
             name: (data[:, bins].copy(), expected[:, bins].copy())
-            for name, bins in model.slices.items()
+            for name, bins in problem.slices.items()
         }
-        likelihoods = {part.name: model.likelihood(part, points) for part in model.parts}
+        likelihoods = {part.name: problem.likelihood(part, points) for part in problem.parts}
         found = Statistics({}, constraint, expected, [])
         for test, parts in self.channels.items():
             if not parts:
@@ -97,7 +97,7 @@ class Tester:
                 places = [
                     (
                         p.likelihood.binned(pairs[p.name][0]),
-                        expected[:, model.cells[p.name]],
+                        expected[:, problem.cells[p.name]],
                         self.used[p.name],
                     )
                     for p in parts
@@ -129,19 +129,19 @@ class Tester:
 
     def _constraint(self, points: Floats, data: Floats) -> Floats:
         """Return the constraint part, without the constant terms of fixed parameters."""
-        constraints = self.model.constraints
+        constraints = self.problem.constraints
         auxiliary = np.where(
-            self.model.fixed[constraints.columns], np.nan, data[:, self.model.bins :]
+            self.problem.fixed[constraints.columns], np.nan, data[:, self.problem.bins :]
         )
         return constraints.deviance(points, auxiliary)
 
     def pulls(self, data: Floats, expected: Floats) -> Floats:
         """Return each bin's ``data - expected``, in standard deviations."""
-        bins = self.model.slices
+        bins = self.problem.slices
         return np.hstack(
             [
                 p.likelihood.pulls(data[:, bins[p.name]], expected[:, bins[p.name]])
-                for p in self.model.parts
+                for p in self.problem.parts
             ]
         )
 

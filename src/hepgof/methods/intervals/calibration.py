@@ -10,7 +10,7 @@ from hepgof.errors import FitError
 from hepgof.fitting.observed import ObservedFit
 from hepgof.methods.intervals.curve import ProfileCurve, unsettled
 from hepgof.methods.search.hypotheses import FEW_EVENTS, RatioToys, Search
-from hepgof.models.model import MAX_COUNT
+from hepgof.models.problem import MAX_COUNT
 from hepgof.toys.pvalues import ONE_SIGMA, tail
 from hepgof.toys.runner import Running
 
@@ -36,7 +36,7 @@ def has_few_events(curve: ProfileCurve, record: ObservedFit) -> bool:
     # A flat profile has no such ends.
     low, high = np.clip([low, high], *(curve.centre + 4 * curve.width * np.array([-1, 1])))
     start = curve.attempt(np.array([low]))
-    return Search(curve.model, curve.column, record, start).effective_events(high) < FEW_EVENTS
+    return Search(curve.problem, curve.column, record, start).effective_events(high) < FEW_EVENTS
 
 
 def end_toys(block: int) -> int:
@@ -89,10 +89,10 @@ class Calibrator:
     def _pvalue(self, position: float, point: Floats, rise: float, toys: int) -> float:
         if not math.isfinite(rise):
             return 0.0 if rise > 0 else math.nan
-        if self.curve.model.objective.expected(point[None]).max() > MAX_COUNT:
+        if self.curve.problem.objective.expected(point[None]).max() > MAX_COUNT:
             self.failures[position] = f"no toys can be drawn: a bin expects more than {MAX_COUNT:g}"
             return math.nan
-        task = RatioToys(self.curve.model, self.curve.column, point[None], np.array([position]))
+        task = RatioToys(self.curve.problem, self.curve.column, point[None], np.array([position]))
         try:
             found = task.run(toys, self.seed, (self._streams,), self.running)
         except FitError as error:

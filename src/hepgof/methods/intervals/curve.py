@@ -12,7 +12,7 @@ from hepgof.fitting.crossings import cross, profile_at
 from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 MAX_EXTENSIONS = 30
 MAX_VALLEYS = 16
@@ -43,17 +43,17 @@ class ProfileCurve:
 
     def __init__(
         self,
-        model: Model,
+        problem: Problem,
         column: int,
         best: Profile,
         width: float,
         held: Bools | None = None,
         data: Floats | None = None,
     ) -> None:
-        self.model, self.column, self.width, self.held = model, column, width, held
-        self.data = model.observed if data is None else data
+        self.problem, self.column, self.width, self.held = problem, column, width, held
+        self.data = problem.observed if data is None else data
         self.centre, self.floor = float(best.values[0, column]), float(best.total[0])
-        self.bounds = float(model.limits[0][column]), float(model.limits[1][column])
+        self.bounds = float(problem.limits[0][column]), float(problem.limits[1][column])
         self.values, self.rises = best.values, np.zeros(1)
         self.failed = np.empty(0)
 
@@ -70,7 +70,7 @@ class ProfileCurve:
         return found
 
     def _failure(self, position: float) -> FitError:
-        name = self.model.specs[self.column].name
+        name = self.problem.specs[self.column].name
         return FitError(f"the fit did not converge at {name} = {position:.6g}")
 
     def attempt(self, positions: Floats) -> Profile:
@@ -78,16 +78,16 @@ class ProfileCurve:
 
         Those that are `unsettled` join `failed`, and not the curve.
         """
-        if positions.size > 30 and self.model.block < 32:
+        if positions.size > 30 and self.problem.block < 32:
             # For a large model, good starts are worth a further batch.
             self.attempt(np.sort(positions)[:: positions.size // 12])
         known = self.values[np.isfinite(self.rises)]
         place = np.interp(positions, known[:, self.column], np.arange(len(known)))
         left, share = place.astype(np.intp), (place % 1)[:, None]
         starts = known[left] + share * (known[np.minimum(left + 1, len(known) - 1)] - known[left])
-        choices = np.s_[:, len(self.model.specs) :]
+        choices = np.s_[:, len(self.problem.specs) :]
         starts[choices] = known[place.round().astype(np.intp)][choices]
-        found = profile_at(self.model, self.data, starts, self.column, positions, self.held)
+        found = profile_at(self.problem, self.data, starts, self.column, positions, self.held)
         good = ~unsettled(found)
         self.failed = np.append(self.failed, positions[~good])
         values = np.vstack([self.values, found.values[good]])
@@ -105,7 +105,7 @@ class ProfileCurve:
         """
         rivals = sorted(
             (totals[0, member], k, member)
-            for k, totals in enumerate(best.members, len(self.model.specs))
+            for k, totals in enumerate(best.members, len(self.problem.specs))
             for member in np.flatnonzero(totals[0] < self.floor + rise)
             if member != best.values[0, k]
         )[:MAX_VALLEYS]
@@ -114,7 +114,7 @@ class ProfileCurve:
             for start, (_, k, member) in zip(starts, rivals, strict=True):
                 start[k] = member
             data = self.data.repeat(len(starts), axis=0)
-            found = minimise(self.model, data, starts, self.held, ROUGH).values[:, self.column]
+            found = minimise(self.problem, data, starts, self.held, ROUGH).values[:, self.column]
             if (far := found[abs(found - self.centre) > 2 * self.width]).size:
                 self.attempt(np.append(far, (far + self.centre) / 2))
 
@@ -167,7 +167,7 @@ class ProfileCurve:
         if ends.size:
             inside = self.values[inner], self.rises[inner]
             found = cross(
-                self.model,
+                self.problem,
                 self.data,
                 self.column,
                 self.floor,
@@ -196,12 +196,12 @@ def unsettled(found: Profile) -> Bools:
     return ~found.converged & ~np.isinf(found.total)
 
 
-def envelope_error(model: Model, record: ObservedFit, column: int) -> float | None:
+def envelope_error(problem: Problem, record: ObservedFit, column: int) -> float | None:
     """Return half the width of the stretch within which the envelope rises by less than 1.
 
     A side that ends at a bound does not count, and without either there is no error.
     """
-    curve = ProfileCurve(model, column, record.best, rough_error(model, record, column))
+    curve = ProfileCurve(problem, column, record.best, rough_error(problem, record, column))
     curve.find_valleys(record.best, 1.0)
     (stretches,) = curve.segments([1.0])
     ends = stretches[0].low, stretches[-1].high

@@ -12,7 +12,7 @@ from hepgof.fitting.minimise import minimise
 from hepgof.fitting.observed import IMPOSSIBLE, ObservedFit
 from hepgof.methods.result import since
 from hepgof.models.choice import Choice
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 
 RIVAL = 9.0
 """A member within this deviance of the best, three standard deviations, counts as fitting."""
@@ -46,66 +46,66 @@ class MemberFit:
     reason: str | None = field(default=None, metadata=since(2))
 
 
-def member_labels(model: Model) -> dict[str, tuple[int, int]]:
+def member_labels(problem: Problem) -> dict[str, tuple[int, int]]:
     """Name each member that may be picked, with its envelope's position and its own."""
     return {
-        c.members[m] if len(model.choices) == 1 else f"{c.name}: {c.members[m]}": (k, m)
-        for k, c in enumerate(model.choices)
+        c.members[m] if len(problem.choices) == 1 else f"{c.name}: {c.members[m]}": (k, m)
+        for k, c in enumerate(problem.choices)
         for m in c.allowed
     }
 
 
 def fit_each_member(
-    model: Model, record: ObservedFit, column: int, labels: Mapping[str, tuple[int, int]]
+    problem: Problem, record: ObservedFit, column: int, labels: Mapping[str, tuple[int, int]]
 ) -> dict[str, MemberFit]:
     """Fit the data with each member in turn."""
     if not labels:
         return {}
     starts = record.best.values.repeat(len(labels), axis=0)
     for start, (k, m) in zip(starts, labels.values(), strict=True):
-        start[len(model.specs) + k] = m
-    found = minimise(model, model.observed.repeat(len(labels), axis=0), starts)
+        start[len(problem.specs) + k] = m
+    found = minimise(problem, problem.observed.repeat(len(labels), axis=0), starts)
     fits = {}
     for (label, (k, m)), point, deviance, converged in zip(labels.items(), *found, strict=True):
-        choice = model.choices[k]
+        choice = problem.choices[k]
         failed = MemberFit(choice.name, choice.members[m], None, None, {})
         if not converged or np.isinf(deviance):
             reason = IMPOSSIBLE if np.isinf(deviance) else "the fit did not converge"
             fits[label] = replace(failed, reason=f"cannot be fitted: {reason}")
             continue
-        expected = model.objective.expected(point[None])[0]
+        expected = problem.objective.expected(point[None])[0]
         fits[label] = replace(
             failed,
             best=float(point[column]),
             deviance=float(deviance),
-            expected={name: expected[model.slices[name]].copy() for name in choice.channels},
-            reason=None if _describes(model, choice, point, deviance, record) else "does not fit",
+            expected={name: expected[problem.slices[name]].copy() for name in choice.channels},
+            reason=None if _describes(problem, choice, point, deviance, record) else "does not fit",
         )
     return fits
 
 
 def _describes(
-    model: Model, choice: Choice, point: Floats, deviance: float, record: ObservedFit
+    problem: Problem, choice: Choice, point: Floats, deviance: float, record: ObservedFit
 ) -> bool:
     """Say whether the member at `point` is close to the best one, or passes a test of its own."""
     own, best = penalty(
-        model, choice, np.array([point, record.point]), model.observed.repeat(2, axis=0), None
+        problem, choice, np.array([point, record.point]), problem.observed.repeat(2, axis=0), None
     )
     if deviance + min(own - best, 0) < record.best.deviance[0] + RIVAL:
         return True
-    pvalue, leading = (_pvalue(model, choice, each) for each in (point, record.point))
+    pvalue, leading = (_pvalue(problem, choice, each) for each in (point, record.point))
     return pvalue > min(ACCEPTABLE, OF_BEST * leading)
 
 
-def _pvalue(model: Model, choice: Choice, point: Floats) -> float:
+def _pvalue(problem: Problem, choice: Choice, point: Floats) -> float:
     """Return the chi-square probability of an envelope's channels; 0 where there is none."""
-    expected, data = model.objective.expected(point[None]), model.observed
-    names = choice.own[int(point[model.index[choice.key]])]
-    free = model.support.free & ~model.constrained
-    deviance, ndof = 0.0, -sum(int(free[model.index[name]]) for name in names)
-    for part in (part for part in model.parts if part.name in choice.channels):
-        bins = model.slices[part.name]
-        used = model.support.used[bins]
+    expected, data = problem.objective.expected(point[None]), problem.observed
+    names = choice.own[int(point[problem.index[choice.key]])]
+    free = problem.support.free & ~problem.constrained
+    deviance, ndof = 0.0, -sum(int(free[problem.index[name]]) for name in names)
+    for part in (part for part in problem.parts if part.name in choice.channels):
+        bins = problem.slices[part.name]
+        used = problem.support.used[bins]
         if part.size != part.cells or (
             part.likelihood.counts and used.any() and np.median(data[0, bins][used]) < DENSE
         ):

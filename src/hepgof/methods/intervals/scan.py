@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgof.arrays import Floats, as_floats, require, require_finite, whole_number
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.observed import ObservedFit, fit_observed
@@ -22,7 +22,7 @@ from hepgof.methods.intervals.result import Breakdown, ScanResult, rise_for
 from hepgof.methods.measured import released
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.pvalues import ONE_SIGMA
 from hepgof.toys.runner import Running, check_toys
 
@@ -35,7 +35,7 @@ POINTS, TOY_POINTS = 100, 30
 
 
 def scan(
-    model: Any,
+    model: ModelLike,
     points: ArrayLike | None = None,
     *,
     parameter: str | None = None,
@@ -82,11 +82,11 @@ def scan(
     True
     """
     check_toys(toys, seed, running)
-    model, column = released(as_model(model, None, fixed, blind=blind), parameter, fixed)
-    name = model.specs[column].name
-    record = fit_observed(model, every_member=False)
+    problem, column = released(as_problem(model, None, fixed, blind=blind), parameter, fixed)
+    name = problem.specs[column].name
+    record = fit_observed(problem, every_member=False)
     for _ in range(10):
-        curve = ProfileCurve(model, column, record.best, rough_error(model, record, column))
+        curve = ProfileCurve(problem, column, record.best, rough_error(problem, record, column))
         curve.find_valleys(record.best, RANGE)
         sparse = toys != 0 and has_few_events(curve, record)
         default = TOY_POINTS if toys or sparse else POINTS
@@ -96,14 +96,14 @@ def scan(
         if curve.rises.min() > -1e-3:
             break
         # The scan has come upon a lower minimum than the fit did.
-        record = fit_observed(model, start=curve.values[curve.rises.argmin()], every_member=False)
+        record = fit_observed(problem, start=curve.values[curve.rises.argmin()], every_member=False)
     else:
         raise FitError(f"the scan of {name} keeps finding lower minima")
 
     failed, pvalues, calibration = unsettled(found), None, None
     reasons = dict.fromkeys(positions[failed].tolist(), "the fit did not converge")
     if toys or sparse:
-        most = toys or end_toys(model.block)
+        most = toys or end_toys(problem.block)
         calibrator = Calibrator(curve, toys or GRID_TOYS, most, seed, running)
         if points is None or (toys and isinstance(points, Integral)):
             calibration = calibrator.solve(positions)
@@ -113,10 +113,10 @@ def scan(
         reasons |= calibrator.failures
     failures |= {f"{name} = {position:.6g}": reason for position, reason in reasons.items()}
 
-    parts, labels = None, member_labels(model)
+    parts, labels = None, member_labels(problem)
     if breakdown and not sparse and ONE_SIGMA in solved:
         try:
-            parts = _breakdown(model, record, curve, solved[ONE_SIGMA])
+            parts = _breakdown(problem, record, curve, solved[ONE_SIGMA])
         except FitError as error:
             failures["the parts of the uncertainty"] = str(error)
     # Without the breakdown, only members that never win for want of any fit need a row.
@@ -125,23 +125,23 @@ def scan(
     return ScanResult(
         parameter=name,
         best=curve.centre,
-        choice=model.picks(record.point),
+        choice=problem.picks(record.point),
         points=positions,
         envelope=found.total - floor,
         minimum=curve.floor,
         curves={label: found.members[k][:, m] - floor for label, (k, m) in labels.items()},
         winners={
-            c.name: [c.members[int(i)] for i in found.values[:, model.index[c.key]]]
-            for c in model.choices
+            c.name: [c.members[int(i)] for i in found.values[:, problem.index[c.key]]]
+            for c in problem.choices
         },
         solved=list(solved.items()),
         bounds=curve.bounds,
         toy_pvalues=pvalues,
         breakdown=parts,
-        members=fit_each_member(model, record, column, labels if breakdown else lost),
-        fit=summarise(model, record),
+        members=fit_each_member(problem, record, column, labels if breakdown else lost),
+        fit=summarise(problem, record),
         provenance=provenance(
-            "scan", model, seed=seed if toys else None, parameter=name, toys=toys or 0
+            "scan", problem, seed=seed if toys else None, parameter=name, toys=toys or 0
         ),
         calibration=calibration,
         failures=failures,
@@ -189,17 +189,17 @@ def _positions(points: ArrayLike, curve: ProfileCurve, name: str) -> Floats:
 
 
 def _breakdown(
-    model: Model, record: ObservedFit, curve: ProfileCurve, stretches: list[Segment]
+    problem: Problem, record: ObservedFit, curve: ProfileCurve, stretches: list[Segment]
 ) -> Breakdown | None:
     def sides(stretches: list[Segment]) -> Floats:
         return np.array([curve.centre - stretches[0].low, stretches[-1].high - curve.centre])
 
-    def frozen(model: Model) -> Floats:
+    def frozen(problem: Problem) -> Floats:
         start = Profile(
             record.best.values, record.best.deviance, record.best.penalty, record.best.converged
         )
         return sides(
-            ProfileCurve(model, curve.column, start, float(total.max()), nuisances).segments(
+            ProfileCurve(problem, curve.column, start, float(total.max()), nuisances).segments(
                 [rise_for(ONE_SIGMA)]
             )[0]
         )
@@ -209,12 +209,14 @@ def _breakdown(
         down, up = np.sqrt(np.where(wide > narrow * (1 + 2e-4), wide**2 - narrow**2, 0)).tolist()
         return down, up
 
-    total, nuisances = sides(stretches), model.constrained & model.support.free
+    total, nuisances = sides(stretches), problem.constrained & problem.support.free
     nuisances[curve.column] = False
     if not np.isfinite(total).all():
         return None
-    with_choice = frozen(model) if nuisances.any() else total
-    statistical = frozen(model.choose(model.picks(record.point))) if model.choices else with_choice
+    with_choice = frozen(problem) if nuisances.any() else total
+    statistical = (
+        frozen(problem.choose(problem.picks(record.point))) if problem.choices else with_choice
+    )
     none = np.zeros(2)
     return Breakdown(
         beyond(total, none),

@@ -50,16 +50,18 @@ class Asymptotic:
     """The formulae of Cowan, Cranmer, Gross and Vitells for q-tilde."""
 
     def __init__(self, search: Search) -> None:
-        model, column, null = search.model, search.column, search.null.values
-        asimov = model.asimov(null)
+        problem, column, null = search.problem, search.column, search.null.values
+        asimov = problem.asimov(null)
         self.search = search
         width = search.width
-        self.asimov = ProfileCurve(model, column, profile(model, asimov, null), width, data=asimov)
+        self.asimov = ProfileCurve(
+            problem, column, profile(problem, asimov, null), width, data=asimov
+        )
         nominal = np.where(np.arange(null.shape[1]) == column, 1.0, null)
-        events = np.ptp(model.objective.expected(np.vstack([null, nominal])), axis=0).max()
+        events = np.ptp(problem.objective.expected(np.vstack([null, nominal])), axis=0).max()
         self.farthest = FARTHEST * max(width, 1 / events if events > 0 else 0)
         self.asimov.bounds = 0.0, self.farthest
-        self.observed = ProfileCurve(model, column, search.record.best, width)
+        self.observed = ProfileCurve(problem, column, search.record.best, width)
         self.observed.find_valleys(search.record.best, 9.0)
 
     def __call__(self, strengths: Floats) -> Tails:
@@ -140,7 +142,7 @@ class ByToys:
 
     def _run(self, truth: Floats, strengths: Floats, starts: Floats, stream: int) -> Floats:
         search = self.formulae.search
-        task = RatioToys(search.model, search.column, truth, strengths, starts)
+        task = RatioToys(search.problem, search.column, truth, strengths, starts)
         found = task.run(self.toys, self.seed, (stream,), self.running)
         self.failed += found.failed
         return found.bounded(strengths)

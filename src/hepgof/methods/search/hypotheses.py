@@ -9,7 +9,7 @@ import numpy as np
 
 from hepgof.arrays import Floats, Ints
 from hepgof.builders.blinding import unblinded
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.observed import ObservedFit, fit_observed
@@ -19,7 +19,7 @@ from hepgof.methods.fit import describe
 from hepgof.methods.measured import measured, released
 from hepgof.methods.result import Provenance, provenance
 from hepgof.models.channel import Blind
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
 from hepgof.toys.runner import Running, run_toys
@@ -38,7 +38,7 @@ class Search(NamedTuple):
         ones predict without signal, so only expected numbers may be quoted.
     """
 
-    model: Model
+    problem: Problem
     column: int
     record: ObservedFit
     null: Profile
@@ -54,56 +54,58 @@ class Search(NamedTuple):
         blind: Blind = None,
     ) -> "Search":
         """Fit a user's model. An upper bound on the strength would cap the limit, so it goes."""
-        model = as_model(source, data, fixed, blind=blind)
-        name = measured(model, parameter, fixed)
-        model, notes = _predicted(model, name) if model.blind.any() else (model, ())
-        model, column = released(model, name, fixed)
-        model = model.within(name, 0.0, math.inf)
-        record = fit_observed(model)
-        starts = np.vstack([record.best.values, model.start])
-        found = profile_at(model, model.observed, starts, column, np.zeros(2))
+        problem = as_problem(source, data, fixed, blind=blind)
+        name = measured(problem, parameter, fixed)
+        problem, notes = _predicted(problem, name) if problem.blind.any() else (problem, ())
+        problem, column = released(problem, name, fixed)
+        problem = problem.within(name, 0.0, math.inf)
+        record = fit_observed(problem)
+        starts = np.vstack([record.best.values, problem.start])
+        found = profile_at(problem, problem.observed, starts, column, np.zeros(2))
         best = np.argmin(np.where(found.converged, found.total, np.inf), keepdims=True)
         null = Profile(*(each[best] for each in found[:4]))
         # Events where only the signal expects any make it infinite, which a limit can bear.
         if not null.converged[0] and np.isfinite(null.total[0]):
             raise FitError("the fit without signal did not converge")
         if null.total[0] < record.best.total[0] - 1e-4:
-            record = fit_observed(model, start=null.values[0])
-        return cls(model, column, record, null, notes)
+            record = fit_observed(problem, start=null.values[0])
+        return cls(problem, column, record, null, notes)
 
     @property
     def parameter(self) -> str:
         """The name of the signal strength."""
-        return self.model.specs[self.column].name
+        return self.problem.specs[self.column].name
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What the heading of a result should say about the fit."""
-        return self.blind or describe(self.model, self.record.point)
+        return self.blind or describe(self.problem, self.record.point)
 
     def provenance(self, method: str, seed: int | None, **settings: Any) -> Provenance:
         """Record a call of `method`."""
-        named = {} if self.parameter == self.model.poi else {"parameter": self.parameter}
-        return provenance(method, self.model, seed=seed, **settings, **named)
+        named = {} if self.parameter == self.problem.poi else {"parameter": self.parameter}
+        return provenance(method, self.problem, seed=seed, **settings, **named)
 
     @property
     def width(self) -> float:
         """Roughly one standard deviation of the strength, without signal."""
         null = self.null.values
-        curvature = self.model.objective(null, self.model.asimov(null)).diagonal()[0, self.column]
+        curvature = self.problem.objective(null, self.problem.asimov(null)).diagonal()[
+            0, self.column
+        ]
         return math.sqrt(2 / curvature) if 1e-100 < curvature < 1e50 else 1.0
 
     @property
     def signal_only(self) -> Ints:
         """The columns of the other parameters that float only if there is a signal."""
-        lost = self.model.support.free & ~self.model.fix({self.parameter: 0.0}).support.free
+        lost = self.problem.support.free & ~self.problem.fix({self.parameter: 0.0}).support.free
         lost[self.column] = False
         return np.flatnonzero(lost)
 
     def why_not_asymptotic(self, strength: float) -> str | None:
         """Say why the root of ``q0`` would not be the significance of an excess of `strength`."""
         for column in self.signal_only:
-            return f"{self.model.specs[column].name} floats only if there is a signal"
+            return f"{self.problem.specs[column].name} floats only if there is a signal"
         if (events := self.effective_events(strength)) < FEW_EVENTS:
             return f"there are only {events:.2g} effective events"
         return None
@@ -129,24 +131,24 @@ class Search(NamedTuple):
         It is one over the squared skewness of the log-likelihood ratio between no signal
         and `strength`, taken halfway between them.
         """
-        model, points = self.model, self.null.values.repeat(2, axis=0)
+        problem, points = self.problem, self.null.values.repeat(2, axis=0)
         points[1, self.column] = strength
-        if not all(part.likelihood.counts for part in model.parts):
+        if not all(part.likelihood.counts for part in problem.parts):
             return math.inf
-        expected = model.objective.expected(points)[:, model.counted & model.support.used]
+        expected = problem.objective.expected(points)[:, problem.counted & problem.support.used]
         without, with_signal = np.maximum(expected, 1e-12)
         weights, rates = abs(np.log(with_signal / without)), (without + with_signal) / 2
         return float((weights**2 @ rates) ** 3 / max((weights**3 @ rates) ** 2, 1e-300))
 
 
-def _predicted(model: Model, strength: str) -> tuple[Model, tuple[str, ...]]:
+def _predicted(problem: Problem, strength: str) -> tuple[Problem, tuple[str, ...]]:
     """Fill the blind bins from the visible ones without signal, and say so."""
-    background = model.fix({strength: 0.0})
+    background = problem.fix({strength: 0.0})
     point = fit_visible(background)
     reason = "nothing is observed, and the blind bins are predicted from the visible ones"
-    fitted = describe(background, point[0]) if background.support.used.any() else model.notes
+    fitted = describe(background, point[0]) if background.support.used.any() else problem.notes
     notes = reason, *fitted, *unmeasured(background, point)
-    return unblinded(model, expectation(background, point)), notes
+    return unblinded(problem, expectation(background, point)), notes
 
 
 class Ratios(NamedTuple):
@@ -173,7 +175,7 @@ class RatioToys:
         Counts to draw from, in place of those that `truth` predicts.
     """
 
-    model: Model
+    problem: Problem
     column: int
     truth: Floats
     tested: Floats
@@ -182,18 +184,18 @@ class RatioToys:
 
     def run(self, toys: int, seed: int, stream: Sequence[int], running: Running) -> Ratios:
         """Run the toys."""
-        found = run_toys(self, toys, seed, self.model.block, stream, **running).stacked
+        found = run_toys(self, toys, seed, self.problem.block, stream, **running).stacked
         require_few_failed(failed := toys - found["best"].size, toys)
         return Ratios(found["best"], found["ratios"], failed)
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         """Return what `Ratios` holds."""
-        data = self.model.draw(rng, self.truth, size, self.expected)
-        free = profile(self.model, data, self.truth)
+        data = self.problem.draw(rng, self.truth, size, self.expected)
+        free = profile(self.problem, data, self.truth)
         good, totals = free.converged.copy(), np.empty((size, self.tested.size))
         for i, value in enumerate(self.tested):
             start = free.values if self.starts is None else self.starts[i : i + 1]
-            held = profile_at(self.model, data, start, self.column, np.full(size, value))
+            held = profile_at(self.problem, data, start, self.column, np.full(size, value))
             good &= held.converged | np.isinf(held.total)
             totals[:, i] = held.total
         ratios = totals[good] - free.total[good, None]

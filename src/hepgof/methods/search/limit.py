@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from hepgof.arrays import Floats
+from hepgof.builders.combine import ModelLike
 from hepgof.errors import InputError
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.search.cls import SIGMAS, Asymptotic, ByToys
@@ -101,7 +102,7 @@ class Limit(_Exclusion):
 
 
 def upper_limit(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     cl: float = 0.95,
@@ -183,7 +184,7 @@ def limit_of(search: Search, cl: float, toys: int | None, seed: int, running: Ru
 
 
 def hypotest(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     strength: float = 1.0,

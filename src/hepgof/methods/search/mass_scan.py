@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hepgof.arrays import Floats, as_floats, require, require_finite
-from hepgof.builders.combine import require_same_data
+from hepgof.builders.combine import ModelLike, require_same_data
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.search import profile
@@ -30,7 +30,7 @@ MAX_MASSES = 10_000
 
 
 def mass_scan(
-    model_at: Callable[[float], Any],
+    model_at: Callable[[float], ModelLike],
     masses: ArrayLike,
     *,
     toys: int | None = DEFAULT_TOYS,
@@ -138,7 +138,7 @@ def mass_scan(
         samples,
         failed,
         tuple(found.get(i) for i in range(values.size)) if limits else (),
-        provenance("mass_scan", *(s.model for s in searches.values()), seed=seed, **settings),
+        provenance("mass_scan", *(s.problem for s in searches.values()), seed=seed, **settings),
         tuple(reasons.get(i) for i in range(values.size)),
         not any(each.why_not_asymptotic(each.width) for each in tested.values()),
         row({i: z for i, (z, _) in expected.items()}) if hidden else None,
@@ -167,7 +167,7 @@ def _background_toys(
     """
     columns, fits = np.array([*searches]), [*searches.values()]
     _require_one_background(fits, masses[columns])
-    block = min(each.model.block for each in fits)
+    block = min(each.problem.block for each in fits)
     samples, errors = np.full((toys, masses.size), np.nan), {}
     samples[:, columns] = run_toys(_Toys(fits), toys, seed, block, **running).stacked["statistics"]
     for i in searches:
@@ -194,7 +194,7 @@ def read_masses(masses: ArrayLike) -> Floats:
 
 
 def _require_one_background(searches: Sequence[Search], masses: Floats) -> None:
-    require_same_data({f"mass {m:g}": s.model for m, s in zip(masses, searches, strict=True)})
+    require_same_data({f"mass {m:g}": s.problem for m, s in zip(masses, searches, strict=True)})
     totals = np.array([each.null.total[0] for each in searches])
     rule = "has another fit without signal than the first, so no toy suits both: pass toys=0"
     require(abs(totals - totals[0]) < 0.01, masses, "masses", rule, "entry")
@@ -204,21 +204,24 @@ class _Toys:
     """Draws background-only toys, and fits each at every mass."""
 
     def __init__(self, searches: Sequence[Search]) -> None:
-        self.fits = [(each.model, each.column, each.null.values) for each in searches]
+        self.fits = [(each.problem, each.column, each.null.values) for each in searches]
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         first, _, truth = self.fits[0]
         drawn, statistics = first.draw(rng, truth, size), []
         null, layout = None, None
-        for model, column, start in self.fits:
-            own = model.draw(rng, start, size) if model.constraints.data.size else drawn
+        for problem, column, start in self.fits:
+            own = problem.draw(rng, start, size) if problem.constraints.data.size else drawn
             data = translate(
-                drawn, first, model, own[:, own.shape[1] - model.constraints.data.size :]
+                drawn, first, problem, own[:, own.shape[1] - problem.constraints.data.size :]
             )
             # Models that differ in their signal alone share the fit without it.
-            if null is None or layout != model.specs:
-                null, layout = profile_at(model, data, start, column, np.zeros(size)), model.specs
-            free = profile(model, data, null.values)
+            if null is None or layout != problem.specs:
+                null, layout = (
+                    profile_at(problem, data, start, column, np.zeros(size)),
+                    problem.specs,
+                )
+            free = profile(problem, data, null.values)
             drop = null.total - free.total
             found = np.where((free.values[:, column] > 0) & (drop > DEVIANCE_TIE), drop, 0)
             statistics.append(np.where(null.converged & free.converged, found, np.nan))

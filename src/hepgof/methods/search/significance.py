@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Floats
+from hepgof.builders.combine import ModelLike
 from hepgof.errors import FitError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.search import profile
@@ -165,7 +166,7 @@ def z_value(pvalue: float) -> float:
 
 
 def significance(
-    model: Any,
+    model: ModelLike,
     data: Any = None,
     *,
     toys: int | None = None,
@@ -218,7 +219,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
     for_data = bool(count and (toys or fails))
 
     def run(truth: Floats, size: int, *stream: int) -> Ratios:
-        task = RatioToys(search.model, search.column, truth, np.zeros(1), search.null.values)
+        task = RatioToys(search.problem, search.column, truth, np.zeros(1), search.null.values)
         return task.run(size, seed, stream, running)
 
     none = Ratios(np.empty(0), np.empty((0, 1)), 0)
@@ -227,7 +228,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
     why = search.why_not_asymptotic(1.0)
     expected_reason = why and f"The formula fails for the expected signal: {why}."
     try:
-        expectation(search.model, truth)
+        expectation(search.problem, truth)
         if count and (toys or why):
             background = background if for_data else run(search.null.values, count)
             signal = run(truth, min(count, SIGNAL_TOYS), 1)
@@ -242,7 +243,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
         background.ratios[:, 0],
         background.failed,
         "There is no observed significance while bins are blind." if search.blind else reason,
-        None if search.blind else summarise(search.model, search.record),
+        None if search.blind else summarise(search.problem, search.record),
         search.provenance("significance", seed if background.best.size else None),
         asimov,
         signal.ratios[:, 0],
@@ -255,16 +256,16 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
 def _nominal_signal(search: Search) -> Floats:
     """Return the fit without signal, with the signal added as the model states it."""
     truth, own = search.null.values.copy(), search.signal_only
-    truth[0, own] = search.model.start[own]
+    truth[0, own] = search.problem.start[own]
     truth[0, search.column] = 1
     return truth
 
 
 def _asimov_statistic(search: Search, truth: Floats) -> float:
     """Return ``q0`` on the data that `truth` expects."""
-    model, data = search.model, search.model.asimov(truth)
-    free = profile(model, data, truth)
-    null = profile_at(model, data, search.null.values, search.column, np.zeros(1))
+    problem, data = search.problem, search.problem.asimov(truth)
+    free = profile(problem, data, truth)
+    null = profile_at(problem, data, search.null.values, search.column, np.zeros(1))
     if not (free.converged[0] and null.converged[0]):
         raise FitError("the Asimov data with a signal cannot be fitted without it")
     return max(float(null.total[0] - free.total[0]), 0.0)

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, Unpack
+from typing import NamedTuple, Self, Unpack
 
 import numpy as np
 
 from hepgof.arrays import Floats
-from hepgof.builders.combine import as_model, require_same_data
+from hepgof.builders.combine import ModelLike, as_problem, require_same_data
 from hepgof.errors import InputError
 from hepgof.fitting.observed import fit_observed
 from hepgof.methods.fit import FitResult, summarise
@@ -153,8 +153,8 @@ class Comparison(Result):
 
 
 def compare(
-    null: Any,
-    alternative: Any,
+    null: ModelLike,
+    alternative: ModelLike,
     *,
     nested: bool | None = None,
     blind: Blind = None,
@@ -190,29 +190,31 @@ def compare(
     'No asymptotic p-value: the models are not nested.'
     """
     check_toys(toys, seed, running)
-    models = fix_where_present([as_model(each, blind=blind) for each in (null, alternative)], fixed)
-    require_same_data({"the null": models[0], "the alternative": models[1]})
-    records = [fit_observed(model) for model in models]
+    problems = fix_where_present(
+        [as_problem(each, blind=blind) for each in (null, alternative)], fixed
+    )
+    require_same_data({"the null": problems[0], "the alternative": problems[1]})
+    records = [fit_observed(problem) for problem in problems]
     if nested is None:
-        nested = contains(models[1], records[1], models[0], records[0])
+        nested = contains(problems[1], records[1], problems[0], records[0])
     if nested:
-        records[1] = no_worse_than(models[1], records[1], models[0], records[0])
+        records[1] = no_worse_than(problems[1], records[1], problems[0], records[0])
         if fits_worse(records[1], records[0]):
             raise InputError("the alternative fits worse than the null, so they are not nested")
     samples, failed = [np.empty(0), np.empty(0)], [0, 0]
     for truth in range(2 if toys else 0):
         task = PairToys(
-            models[0], models[1], records[0].best.values, records[1].best.values, truth, nested
+            problems[0], problems[1], records[0].best.values, records[1].best.values, truth, nested
         )
         found = run_toys(task, toys, seed, task.block, (truth,), **running).stacked
         samples[truth], failed[truth] = found["drop"], toys - found["drop"].size
         require_few_failed(failed[truth], toys)
 
-    first, second = (summarise(*each) for each in zip(models, records, strict=True))
+    first, second = (summarise(*each) for each in zip(problems, records, strict=True))
     drop = float(records[0].best.total[0] - records[1].best.total[0])
     drop = max(drop, 0.0) if nested else drop
     wilks, fisher, fisher_pvalue, cause = asymptotic_step(
-        models[0], records[0], models[1], records[1], nested, samples[0]
+        problems[0], records[0], problems[1], records[1], nested, samples[0]
     )
     reason = cause and (f"No asymptotic p-value: {cause}." if wilks is None else f"{cause}.")
     return Comparison(
@@ -227,5 +229,5 @@ def compare(
         reason,
         first,
         second,
-        provenance("compare", *models, seed=seed, nested=nested),
+        provenance("compare", *problems, seed=seed, nested=nested),
     )

@@ -19,7 +19,7 @@ from hepgof.methods.selection.orders import Selection, climb
 from hepgof.methods.selection.rules import Rule
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import Envelope, read_penalty
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.tables import Table, number
 from hepgof.toys.runner import Running, check_toys
@@ -216,8 +216,8 @@ class _Applicant(NamedTuple):
 
     def admit(self, cut: float) -> tuple[bool, str]:
         """Say whether it enters if a fit needs a p-value above `cut`, and why."""
-        if not isinstance(self.entry.model, Model):
-            return False, f"cannot be fitted: {self.entry.model}"
+        if not isinstance(self.entry.problem, Problem):
+            return False, f"cannot be fitted: {self.entry.problem}"
         if self.entry.order == self.chosen:
             return True, "the family's chosen order"
         if self.gof.pvalue is None:
@@ -250,7 +250,7 @@ def _applicants(
         last += 1
     position = 0
     for entry in ladder.tried:
-        if not isinstance(entry.model, Model):
+        if not isinstance(entry.problem, Problem):
             yield _Applicant(family, entry)
         elif position <= last:
             step = ladder.step(position - 1, position) if position else None

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hepgof.arrays import whole_number
-from hepgof.builders.combine import as_model
+from hepgof.builders.combine import as_problem
 from hepgof.builders.spectra import spectrum
 from hepgof.errors import FitError, InputError
 from hepgof.methods.selection.pairs import fix_where_present
 from hepgof.models.channel import Blind
-from hepgof.models.model import MAX_PARAMETERS, Model
+from hepgof.models.description import MAX_PARAMETERS
+from hepgof.models.model import compiled
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 
 SIZES = range(11)
@@ -19,7 +21,7 @@ FTEST_SIZES = range(2, 8)
 """The same for flashggFinalFit's orders 1 to 6, which do not count the yield."""
 
 Family = Callable[[int], Shape]
-Builder = Callable[[Shape], Model]
+Builder = Callable[[Shape], Problem]
 
 
 class Entry(NamedTuple):
@@ -28,20 +30,22 @@ class Entry(NamedTuple):
     order: int
     label: str
     shape: Any
-    model: Model | InputError | FitError
+    problem: Problem | InputError | FitError
 
 
 def model_builder(data: Any, signal: Any, blind: Blind) -> Builder:
     """Return the function that makes a model of `data` from a background."""
     if not callable(data) or hasattr(data, "axes"):
-        return lambda background: spectrum(data, background=background, signal=signal, blind=blind)
+        return lambda background: compiled(
+            spectrum(data, background=background, signal=signal, blind=blind)
+        )
     if signal is not None:
         raise InputError("with a function that builds the model, put signal into that function")
 
-    def build(background: Shape) -> Model:
+    def build(background: Shape) -> Problem:
         built = data(background)
         try:
-            return as_model(built, blind=blind)
+            return as_problem(built, blind=blind)
         except InputError as error:
             if blind is None:
                 raise
@@ -79,24 +83,24 @@ def entries(shapes: Mapping[int, Shape], build: Builder, sizes: range | None) ->
     started = False
     for order, shape in shapes.items():
         try:
-            model = build(shape)
+            problem = build(shape)
         except (InputError, FitError) as error:
             yield Entry(order, str(shape), shape, error)
             continue
-        size = _size(model)
+        size = _size(problem)
         if sizes and size < sizes[0]:
             continue
         if sizes and size > sizes[-1] and started:
             return
         started = True
-        yield Entry(order, str(shape), shape, model)
-        if sizes and (size >= sizes[-1] or model.ndof(model.start) <= 1):
+        yield Entry(order, str(shape), shape, problem)
+        if sizes and (size >= sizes[-1] or problem.ndof(problem.start) <= 1):
             return
 
 
-def _size(model: Model) -> int:
+def _size(problem: Problem) -> int:
     """Count the parameters of the largest background shape."""
-    fitted = (term for part in model.parts for term in part.terms if term.role == "fitted")
+    fitted = (term for part in problem.parts for term in part.terms if term.role == "fitted")
     return max((len(term.factors[0].definitions) for term in fitted), default=0)
 
 
@@ -107,9 +111,16 @@ def with_fixed(
     if not fixed:
         return ladders
     listed = [list(ladder) for ladder in ladders]
-    models = [each.model for ladder in listed for each in ladder if isinstance(each.model, Model)]
-    done = iter(fix_where_present(models, fixed))
+    problems = [
+        each.problem for ladder in listed for each in ladder if isinstance(each.problem, Problem)
+    ]
+    done = iter(fix_where_present(problems, fixed))
     return [
-        iter([e._replace(model=next(done)) if isinstance(e.model, Model) else e for e in ladder])
+        iter(
+            [
+                e._replace(problem=next(done)) if isinstance(e.problem, Problem) else e
+                for e in ladder
+            ]
+        )
         for ladder in listed
     ]

@@ -22,7 +22,7 @@ from hepgof.methods.selection.pairs import (
     no_worse_than,
     quality,
 )
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
 from hepgof.toys.runner import Running, run_toys
 
@@ -76,7 +76,7 @@ class Rung:
     """One fitted model of a ladder."""
 
     entry: Entry
-    model: Model
+    problem: Problem
     record: ObservedFit
 
     @property
@@ -87,7 +87,7 @@ class Rung:
     @property
     def ndof(self) -> int:
         """The fit's degrees of freedom."""
-        return self.model.ndof(self.record.point)
+        return self.problem.ndof(self.record.point)
 
 
 class Ladder:
@@ -115,25 +115,25 @@ class Ladder:
     def has(self, position: int) -> bool:
         """Fit the ladder up to `position`, and say whether it is that long."""
         while len(self.rungs) <= position and (entry := next(self.entries, None)):
-            if isinstance(entry.model, Model):
-                entry = self._fit(entry, entry.model)
+            if isinstance(entry.problem, Problem):
+                entry = self._fit(entry, entry.problem)
             self.tried.append(entry)
         return position < len(self.rungs)
 
-    def _fit(self, entry: Entry, model: Model) -> Entry:
+    def _fit(self, entry: Entry, problem: Problem) -> Entry:
         """Add a rung, or else return the entry with its error."""
-        if self.rule == "fisher" and not has_bins(model):
+        if self.rule == "fisher" and not has_bins(problem):
             raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
         below = self.rungs[-1] if self.rungs else None
         if below:
-            require_same_data({below.entry.label: below.model, entry.label: model})
+            require_same_data({below.entry.label: below.problem, entry.label: problem})
         try:
-            record = fit_observed(model)
+            record = fit_observed(problem)
         except (InputError, FitError) as error:
-            return entry._replace(model=error)
+            return entry._replace(problem=error)
         if below:
-            record = no_worse_than(model, record, below.model, below.record)
-        self.rungs.append(Rung(entry, model, record))
+            record = no_worse_than(problem, record, below.problem, below.record)
+        self.rungs.append(Rung(entry, problem, record))
         return entry
 
     @property
@@ -141,16 +141,16 @@ class Ladder:
         """Why there is nothing to climb, if that is so."""
         if self.has(0):
             return None
-        errors = (each.model for each in self.tried if not isinstance(each.model, Model))
+        errors = (each.problem for each in self.tried if not isinstance(each.problem, Problem))
         return next(errors, InputError("there is no order to try"))
 
     @property
     def fit_toys(self) -> int:
         """How many toys test a fit."""
-        model = self.rungs[0].model
-        if self.rule != "flashgg" or not has_bins(model):
+        problem = self.rungs[0].problem
+        if self.rule != "flashgg" or not has_bins(problem):
             return self.toys
-        counts = model.data[: model.bins][model.counted & model.support.used]
+        counts = problem.data[: problem.bins][problem.counted & problem.support.used]
         return self.toys if counts.sum() < FTEST_SPARSE * counts.size else 0
 
     @property
@@ -166,8 +166,8 @@ class Ladder:
 
     def _test_fit(self, position: int) -> Verdict:
         rung = self.rungs[position]
-        statistic = float(quality(rung.model, rung.record.best, rung.model.observed)[0])
-        chi_square = rung.ndof > 0 and has_bins(rung.model)
+        statistic = float(quality(rung.problem, rung.record.best, rung.problem.observed)[0])
+        chi_square = rung.ndof > 0 and has_bins(rung.problem)
         asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if chi_square else None
         if not self.fit_toys:
             reason = None if chi_square else "without bins or a degree of freedom it needs toys"
@@ -190,7 +190,7 @@ class Ladder:
         except FitError as error:
             return Verdict(None if fisher else drop, reason=str(error))
         formulae = asymptotic_step(
-            low.model, low.record, high.model, high.record, nested, found["drop"]
+            low.problem, low.record, high.problem, high.record, nested, found["drop"]
         )
         if not self.step_toys:
             verdict = Verdict(formulae.fisher if fisher else drop)
@@ -211,7 +211,9 @@ class Ladder:
     def _contains(self, lower: int, upper: int) -> bool:
         if (lower, upper) not in self._nested:
             low, high = self.rungs[lower], self.rungs[upper]
-            self._nested[lower, upper] = contains(high.model, high.record, low.model, low.record)
+            self._nested[lower, upper] = contains(
+                high.problem, high.record, low.problem, low.record
+            )
         return self._nested[lower, upper]
 
     def _by_toys(self, statistic: float, samples: Floats) -> Verdict:
@@ -223,7 +225,12 @@ class Ladder:
             low, high = self.rungs[lower], self.rungs[upper]
             nested = lower == upper or self._contains(lower, upper)
             task = PairToys(
-                low.model, high.model, low.record.best.values, high.record.best.values, 0, nested
+                low.problem,
+                high.problem,
+                low.record.best.values,
+                high.record.best.values,
+                0,
+                nested,
             )
             found = run_toys(
                 task, self.toys, self.seed, task.block, (lower,), **self.running

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from hepgof.builders.combine import as_model, require_same_data
+from hepgof.builders.combine import ModelLike, as_problem, require_same_data
 from hepgof.errors import InputError
 from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.result import Provenance, Result, provenance, since
@@ -21,6 +21,7 @@ from hepgof.methods.selection.pairs import fix_where_present
 from hepgof.methods.selection.rules import Rule
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.tables import Table, number
 from hepgof.toys.runner import Running, check_toys
@@ -145,7 +146,7 @@ class Selection(Result):
 
 
 def select_model(
-    models: Iterable[Any] | Mapping[str, Any],
+    models: Iterable[ModelLike] | Mapping[str, ModelLike],
     *,
     blind: Blind = None,
     rule: str = "wilks",
@@ -206,12 +207,12 @@ def select_model(
     )
     if not named:
         raise InputError("select_model needs at least one model")
-    built = {label: as_model(model, blind=blind) for label, model in named.items()}
+    built = {label: as_problem(model, blind=blind) for label, model in named.items()}
     require_same_data(built)
     fitted = fix_where_present(list(built.values()), fixed)
     listed = (
-        Entry(i, str(label), model, model)
-        for i, (label, model) in enumerate(zip(built, fitted, strict=True))
+        Entry(i, str(label), Model(problem), problem)
+        for i, (label, problem) in enumerate(zip(built, fitted, strict=True))
     )
     return climb("select_model", Ladder(listed, rule, toys, seed, running), chooser)
 
@@ -272,13 +273,13 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
         for rung, row in zip(ladder.rungs, decision.rows, strict=False)
     }
     steps = []
-    for order, label, shape, model in ladder.tried:
-        if not isinstance(model, Model):
-            reason, blank = f"cannot be fitted: {model}", Verdict()
+    for order, label, shape, problem in ladder.tried:
+        if not isinstance(problem, Problem):
+            reason, blank = f"cannot be fitted: {problem}", Verdict()
             steps.append(Step(order, label, None, None, blank, blank, False, reason, None, shape))
         elif order in tested:
             rung, (gof, step, reason, borderline) = tested[order]
-            fit = summarise(model, rung.record)
+            fit = summarise(problem, rung.record)
             steps.append(
                 Step(
                     order,
@@ -295,7 +296,7 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
             )
     record = provenance(
         method,
-        *(rung.model for rung in ladder.rungs),
+        *(rung.problem for rung in ladder.rungs),
         seed=ladder.seed,
         rule=rule.name,
         threshold=rule.threshold,

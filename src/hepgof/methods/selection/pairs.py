@@ -12,7 +12,7 @@ from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.gof.statistics import Tester
-from hepgof.models.model import Model
+from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE
 
@@ -32,15 +32,15 @@ class Formulae(NamedTuple):
     reason: str | None = None
 
 
-def has_bins(model: Model) -> bool:
+def has_bins(problem: Problem) -> bool:
     """Say whether all the data are binned, so that the deviance measures the fit."""
-    return bool(model.binned.all())
+    return bool(problem.binned.all())
 
 
 def asymptotic_step(
-    smaller: Model,
+    smaller: Problem,
     smaller_record: ObservedFit,
-    larger: Model,
+    larger: Problem,
     record: ObservedFit,
     nested: bool,
     drops: Floats,
@@ -66,23 +66,25 @@ def asymptotic_step(
     return Formulae(wilks, fisher, float(special.fdtrc(added, ndof, fisher)))
 
 
-def fix_where_present(models: list[Model], fixed: Mapping[str, float | None] | None) -> list[Model]:
+def fix_where_present(
+    problems: list[Problem], fixed: Mapping[str, float | None] | None
+) -> list[Problem]:
     """Fix each parameter in the models that have it; at least one must."""
     if fixed is not None and not isinstance(fixed, Mapping):
         raise InputError(f"fixed must map names to values, as in {{'mu': 0}}, not {fixed!r}")
     for name, value in (fixed or {}).items():
         has = [
             any(each == name or each.startswith(f"{name}[") for each in m.parameters)
-            for m in models
+            for m in problems
         ]
-        models = [
+        problems = [
             m.fix({name: value}) if found or not any(has) else m
-            for m, found in zip(models, has, strict=True)
+            for m, found in zip(problems, has, strict=True)
         ]
-    return models
+    return problems
 
 
-def _matching(ours: Model, theirs: Model) -> tuple[Ints, Ints]:
+def _matching(ours: Problem, theirs: Problem) -> tuple[Ints, Ints]:
     """Return the columns, in each model, of the parameters of `theirs` that float in `ours`."""
     names = [n for n in theirs.parameters if n in ours.index and ours.support.free[ours.index[n]]]
     return np.array([ours.index[n] for n in names], dtype=np.intp), np.array(
@@ -90,14 +92,14 @@ def _matching(ours: Model, theirs: Model) -> tuple[Ints, Ints]:
     )
 
 
-def embedded(larger: Model, smaller: Model, points: Floats) -> Floats:
+def embedded(larger: Problem, smaller: Problem, points: Floats) -> Floats:
     """Return starts for `larger` that take the values of the same names from `points`."""
     starts, (ours, theirs) = np.tile(larger.start, (len(points), 1)), _matching(larger, smaller)
     starts[:, ours] = points[:, theirs]
     return starts
 
 
-def translate(data: Floats, source: Model, target: Model, auxiliary: Floats) -> Floats:
+def translate(data: Floats, source: Problem, target: Problem, auxiliary: Floats) -> Floats:
     """Lay out datasets of `source` for `target`, with `auxiliary` for constraints that it lacks."""
     counts = np.where(
         target.support.used | (data[:, : source.bins] > 0),
@@ -117,7 +119,7 @@ def translate(data: Floats, source: Model, target: Model, auxiliary: Floats) -> 
 
 
 def contains(
-    larger: Model, record: ObservedFit, smaller: Model, smaller_record: ObservedFit
+    larger: Problem, record: ObservedFit, smaller: Problem, smaller_record: ObservedFit
 ) -> bool:
     """Say whether `larger` has more free parameters and can predict what `smaller` does."""
     if larger.ndof(record.point) >= smaller.ndof(smaller_record.point):
@@ -138,7 +140,7 @@ def fits_worse(record: ObservedFit, other: ObservedFit) -> bool:
 
 
 def no_worse_than(
-    larger: Model, record: ObservedFit, smaller: Model, smaller_record: ObservedFit
+    larger: Problem, record: ObservedFit, smaller: Problem, smaller_record: ObservedFit
 ) -> ObservedFit:
     """Refit `larger` from the minimum of a model that it contains, if that one is lower."""
     if record.best.deviance[0] <= smaller_record.best.deviance[0]:
@@ -150,13 +152,13 @@ def no_worse_than(
     return again if again.best.total[0] < record.best.total[0] else record
 
 
-def quality(model: Model, fitted: Profile, data: Floats) -> Floats:
+def quality(problem: Problem, fitted: Profile, data: Floats) -> Floats:
     """Return the statistic that judges each fit: the saturated one, or AD if unbinned."""
-    if not has_bins(model):
-        return Tester(model, {"ad": None})(fitted.values, data).values["ad"][:, 0]
+    if not has_bins(problem):
+        return Tester(problem, {"ad": None})(fitted.values, data).values["ad"][:, 0]
     # The constraints of fixed parameters are constants, which are left out.
-    constant = np.where(model.fixed[model.constraints.columns], data[:, model.bins :], np.nan)
-    return fitted.deviance - model.constraints.deviance(fitted.values, constant)
+    constant = np.where(problem.fixed[problem.constraints.columns], data[:, problem.bins :], np.nan)
+    return fitted.deviance - problem.constraints.deviance(fitted.values, constant)
 
 
 class PairToys:
@@ -164,21 +166,21 @@ class PairToys:
 
     def __init__(
         self,
-        null: Model,
-        alternative: Model,
+        null: Problem,
+        alternative: Problem,
         null_point: Floats,
         point: Floats,
         truth: int,
         nested: bool,
     ) -> None:
-        self.models, self.points, self.truth, self.nested = (
+        self.problems, self.points, self.truth, self.nested = (
             (null, alternative),
             [null_point, point],
             truth,
             nested,
         )
         self.block = min(null.block, alternative.block)
-        source, other = self.models[truth], self.models[1 - truth]
+        source, other = self.problems[truth], self.problems[1 - truth]
         asimov = translate(
             source.asimov(self.points[truth]), source, other, other.constraints.data[None]
         )
@@ -186,7 +188,7 @@ class PairToys:
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         """Return the drop in deviance and how well each model fits, where both could."""
-        source, other = self.models[self.truth], self.models[1 - self.truth]
+        source, other = self.problems[self.truth], self.problems[1 - self.truth]
         drawn = source.draw(rng, self.points[self.truth], size)
         # A nuisance that only the other model has is at its nominal value in truth.
         nominal = np.tile(other.start, (size, 1))
@@ -197,8 +199,8 @@ class PairToys:
             other.constraints.sample(rng, nominal),
         )
         data = [drawn, translate(drawn, source, other, own)][:: -1 if self.truth else 1]
-        first = profile(self.models[0], data[0], self.points[0])
-        second = first if source is other else profile(self.models[1], data[1], self.points[1])
+        first = profile(self.problems[0], data[0], self.points[0])
+        second = first if source is other else profile(self.problems[1], data[1], self.points[1])
         if self.nested:
             second = self._repair(first, second, data[1])
         # A toy that one model cannot produce at all decides the test; it has not failed.
@@ -211,7 +213,7 @@ class PairToys:
         return Outcome(
             {
                 "drop": drop,
-                "quality": quality(self.models[0], first, data[0])[good],
+                "quality": quality(self.problems[0], first, data[0])[good],
                 "alternative": second.deviance[good],
             }
         )
@@ -220,9 +222,9 @@ class PairToys:
         rows = (~(second.deviance <= first.deviance + 1e-3) | ~second.converged).nonzero()[0]
         if rows.size:
             again = profile(
-                self.models[1],
+                self.problems[1],
                 data[rows],
-                embedded(self.models[1], self.models[0], first.values[rows]),
+                embedded(self.problems[1], self.problems[0], first.values[rows]),
             )
             better = again.converged & (
                 (again.total < second.total[rows]) | ~second.converged[rows]
