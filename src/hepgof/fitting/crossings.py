@@ -1,23 +1,12 @@
 """Where the profile of one parameter crosses a level."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from hepgof.arrays import Bools, Floats
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.minimise import STANDARD, Precision
+from hepgof.fitting.roots import Roots, find_roots
 from hepgof.fitting.search import Profile, profile
 from hepgof.models.problem import Problem
-
-MAX_STEPS = 60
-
-
-class Crossings(NamedTuple):
-    """For each row: where the level is crossed, or the bound at which the search ended."""
-
-    position: Floats
-    at_bound: Bools
-    found: Bools
 
 
 def profile_at(
@@ -53,11 +42,11 @@ def cross(
     precision: Precision = STANDARD,
     rivals: Bools | None = None,
     drift: Floats | None = None,
-) -> Crossings:
+) -> Roots:
     """Find where the profile in `column` lies `rise` above `floor`, for a batch of rows.
 
-    The secant method runs on the square root of the rise, which is nearly straight, and
-    falls back on bisection.
+    It solves ``sqrt(profile - floor) = sqrt(rise)``. For a parabola that is a straight line,
+    in units of standard deviations, so one secant step nearly finds the root.
 
     Parameters
     ----------
@@ -76,64 +65,26 @@ def cross(
         How the other parameters follow this one, if that is known.
     """
     points, size = inside[0].copy(), len(guess)
-    floor, target = np.broadcast_to(floor, size), np.broadcast_to(np.sqrt(rise), size)
-    origin, low, high = (
-        points[:, column].copy(),
-        problem.limits[0][column],
-        problem.limits[1][column],
-    )
-    near, far = origin.copy(), np.full(size, np.nan) if beyond is None else beyond.copy()
-    last, last_miss = origin.copy(), np.sqrt(np.maximum(inside[1], 0)) - target
-    result = Crossings(
-        np.clip(guess, low, high), np.zeros(size, dtype=bool), np.zeros(size, dtype=bool)
-    )
-    rows, accuracy = np.arange(size), max(10 * precision.tolerance, 1e-4)
-    for step in range(MAX_STEPS):
-        here = result.position[rows]
+    floors, target = np.broadcast_to(floor, size), np.broadcast_to(np.sqrt(rise), size)
+    sound = np.ones(size, dtype=bool)
+
+    def miss(rows: Ints, here: Floats) -> Floats:
+        # Each fit starts from that row's last one that was possible.
         starts = points[rows]
         if drift is not None:
             starts += drift[rows] * (here - starts[:, column])[:, None]
-        own = data if len(data) == 1 else data[rows]
-        fitted = profile_at(
-            problem,
-            own,
-            starts,
-            column,
-            here,
-            held,
-            precision,
-            None if rivals is None else rivals[rows],
+        own, members = (
+            data if len(data) == 1 else data[rows],
+            rivals if rivals is None else rivals[rows],
         )
-        miss = np.sqrt(np.maximum(fitted.total - floor[rows], 0)) - target[rows]
-        finite = np.isfinite(miss)
-        points[rows[finite]] = fitted.values[finite]
-        near[rows], far[rows] = (
-            np.where(miss < 0, here, near[rows]),
-            np.where(miss < 0, far[rows], here),
-        )
-        with np.errstate(all="ignore"):
-            secant = here - miss * (here - last[rows]) / (miss - last_miss[rows])
-            between = (secant - near[rows]) / (far[rows] - near[rows])
-            onward = np.nan_to_num((secant - origin[rows]) / (here - origin[rows]), nan=3)
-        bracketed = (between > 0) & (between < 1) & (step < 8 or step % 2 == 0)
-        further = origin[rows] + np.where(onward > 1, np.minimum(onward, 10), 3) * (
-            here - origin[rows]
-        )
-        following = np.where(
-            np.isnan(far[rows]), further, np.where(bracketed, secant, (near[rows] + far[rows]) / 2)
-        )
-        # The secant step from a miss this small is itself accurate to the square of it.
-        close = (abs(miss) < accuracy) | ((abs(miss) < 30 * accuracy) & (following == secant))
-        narrow = abs(far[rows] - near[rows]) <= 1e-7 * abs(near[rows] - origin[rows])
-        stopped = (miss < 0) & (np.clip(following, low, high) == here) & ~close
-        done = close | narrow | stopped
-        keep = close & ~(abs(secant - here) < abs(here - last[rows]))
-        result.position[rows] = np.clip(
-            np.where(keep, here, np.where(close, secant, following)), low, high
-        )
-        result.at_bound[rows] = stopped | (narrow & ~close)
-        result.found[rows] = done & (fitted.converged | ~finite)
-        last[rows], last_miss[rows] = here, miss
-        if not (rows := rows[~done]).size:
-            break
-    return result
+        fitted = profile_at(problem, own, starts, column, here, held, precision, members)
+        found = np.sqrt(np.maximum(fitted.total - floors[rows], 0)) - target[rows]
+        possible = np.isfinite(found)
+        points[rows[possible]], sound[rows] = fitted.values[possible], fitted.converged | ~possible
+        return np.asarray(found)
+
+    origin, below = points[:, column].copy(), np.sqrt(np.maximum(inside[1], 0)) - target
+    bounds = problem.limits[0][column], problem.limits[1][column]
+    accuracy = max(10 * precision.tolerance, 1e-4)
+    roots = find_roots(miss, origin, below, guess, bounds, accuracy, beyond)
+    return roots._replace(found=roots.found & sound)

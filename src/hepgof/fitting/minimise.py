@@ -1,6 +1,7 @@
 """The continuous fit of a batch of datasets, from the first step to the last resort."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -17,6 +18,7 @@ AGREEMENT = 1e-3
 """A fit that MIGRAD and a fresh descent cannot improve by this much has also converged."""
 
 MAX_RESTARTS = 8
+"""Rounds of restarts. Each must gain for another to follow, and more than three are rare."""
 
 
 class Precision(NamedTuple):
@@ -60,17 +62,38 @@ class Minima(NamedTuple):
     deviance: Floats
     converged: Bools
 
-    def keep_better(self, rows: Ints, others: "Minima") -> Ints:
-        """Take over the `others` that are lower, and return the rows that gained much."""
-        before = self.deviance[rows]
-        # A minimum that is as low within the fit's precision but has converged is better.
-        margin = AGREEMENT * (others.converged.astype(int) - self.converged[rows])
-        better = (others.deviance < before + margin).nonzero()[0]
-        # Where a row stands twice, the last assignment holds: let that be the lowest.
-        better = better[np.argsort(-others.deviance[better])]
-        for mine, theirs in zip(self, others, strict=True):
-            mine[rows[better]] = theirs[better]
-        return np.unique(rows[others.deviance < before - AGREEMENT / 10])
+    @property
+    def total(self) -> Floats:
+        """What is minimised: with every choice held, the deviance."""
+        return self.deviance
+
+
+class Fits(Protocol):
+    """Fits of a batch: a tuple whose arrays have a row for each dataset."""
+
+    @property
+    def total(self) -> Floats:
+        """What is minimised."""
+
+    @property
+    def converged(self) -> Bools:
+        """Which fits have converged."""
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
+def keep_better(fits: Fits, rows: Ints, others: Fits) -> Ints:
+    """Put into `rows` of `fits` the `others` that are better; return the rows that gained much."""
+    before = fits.total[rows]
+    # A minimum that is as low within the fit's precision but has converged is better.
+    margin = AGREEMENT * (others.converged.astype(int) - fits.converged[rows])
+    better = (others.total < before + margin).nonzero()[0]
+    # Where a row stands twice, the last assignment holds: let that be the lowest.
+    better = better[np.argsort(-others.total[better])]
+    for ours, theirs in zip(fits, others, strict=True):
+        if isinstance(ours, np.ndarray):
+            ours[rows[better]] = theirs[better]
+    return np.unique(rows[others.total < before - AGREEMENT / 10])
 
 
 class Batch(NamedTuple):
@@ -123,7 +146,7 @@ def minimise(
         tried, starts = _restarts(batch.rows(rows), minima.values[rows])
         if not tried.size:
             break
-        rows = minima.keep_better(rows[tried], _local_minima(batch.rows(rows[tried]), starts))
+        rows = keep_better(minima, rows[tried], _local_minima(batch.rows(rows[tried]), starts))
         if not rows.size:
             break
     for _ in range(3):
@@ -165,7 +188,7 @@ def _local_minima(batch: Batch, start: Floats) -> Minima:
     minima = Minima(values, deviance, status == CONVERGED)
     if (rows := (empty & ~minima.converged & (status != INFEASIBLE)).nonzero()[0]).size:
         edge = follow_barrier(problem, data[rows], values[rows], (low[rows], high[rows]), tolerance)
-        minima.keep_better(rows, Minima(edge.values, edge.deviance, edge.status == CONVERGED))
+        keep_better(minima, rows, Minima(edge.values, edge.deviance, edge.status == CONVERGED))
     return minima
 
 
@@ -196,6 +219,6 @@ def _by_migrad(batch: Batch, start: Floats) -> Minima:
 def _last_resort(batch: Batch, minima: Minima, rows: Ints) -> None:
     """Hand `rows` to MIGRAD, and descend again from where it ends."""
     before, part = minima.deviance[rows], batch.rows(rows)
-    minima.keep_better(rows, _by_migrad(part, minima.values[rows]))
-    minima.keep_better(rows, _local_minima(part, minima.values[rows]))
+    keep_better(minima, rows, _by_migrad(part, minima.values[rows]))
+    keep_better(minima, rows, _local_minima(part, minima.values[rows]))
     minima.converged[rows] |= before - minima.deviance[rows] < AGREEMENT

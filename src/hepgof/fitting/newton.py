@@ -1,9 +1,20 @@
-"""The batched local minimiser.
+"""The batched local minimiser: Gauss-Newton with Levenberg-Marquardt damping.
 
-Each round evaluates all unfinished datasets in one call. Each of them then accepts its
-trial point and takes a new Gauss-Newton step, bends the trial back into a curved valley,
-or backtracks. Where that converges slowly, the second derivatives that it leaves out are
-learned from the last few gradients (L-BFGS, starting from the Gauss-Newton matrix).
+Each round evaluates all unfinished datasets in one call, each at its own trial point::
+
+    trial = values + length * step,    (J W J' + D + damping / scale^2) step = -gradient
+
+A row then does one of three things:
+
+- If the deviance fell by enough (Armijo's condition), it moves there and solves for a new step.
+- If not, and the rates missed their linear prediction, the valley is curved. The trial is bent
+  back by the least change that restores those rates (Fletcher's second-order correction).
+- Otherwise it backtracks along the step.
+
+`values` is therefore always the lowest point so far, and always within the bounds. Where this
+converges slowly, the second derivatives that Gauss-Newton leaves out are learned from the last
+few gradients: L-BFGS, with the Gauss-Newton matrix as its first guess. A fit has converged when
+a step without those promises less than the tolerance, ``-gradient . step / 2``.
 """
 
 import math
@@ -20,11 +31,32 @@ from hepgof.models.objective import Expansion
 MOVING, CONVERGED, STALLED, AT_EDGE, INFEASIBLE = range(5)
 
 MAX_ROUNDS = 400
+"""Most fits take 4 evaluations and a flat valley 40. Beyond this one goes to MIGRAD."""
+
 MEMORY = 8
+"""The pairs that L-BFGS keeps; Nocedal and Wright find little gain beyond 3 to 20."""
+
 MAX_CORRECTIONS = 2
+"""A valley that two corrections do not reach calls for a shorter step."""
+
 PLAIN_STEPS = 2
+"""The first steps are long, so their gradients say little about the curvature at the end."""
+
 LONGEST_STEP = 4.0
-"""In units of a parameter's scale."""
+"""In units of a parameter's scale, which grows by 0.3 of its value far from 0."""
+
+ARMIJO = 1e-4
+"""The customary share of the first-order fall that a step must achieve."""
+
+SHORT, GOOD, DAMPING_FACTOR = 0.3, 0.2, 4.0
+"""A step cut below `SHORT` of its length multiplies the damping by the factor. One that
+achieves `GOOD` of its first-order fall, of which a parabola gives half, divides it."""
+
+LEAST_DAMPING = 1e-6, 1e-2
+"""For a step, just enough for a direction that is exactly flat; a correction must stay small."""
+
+CURVED = 0.3
+"""A failure is put down to a curved valley if the missed rates explain this share of it."""
 
 
 class Descent(NamedTuple):
@@ -136,6 +168,7 @@ def _advance(
             _backtrack(local, i, state, row, rise, tolerance)
             _set_trial(state, row)
             continue
+        # One call of the solver serves a new step and a correction, so it is compiled once.
         again = True
         while again:
             _pose(local, i, state, row, scale, accepted, work)
@@ -156,7 +189,10 @@ def _accept(local: Expansion, i: int, state: Descent, row: int, rise: float) -> 
     for p in range(values.size):
         slope += gradient[p] * (trial[p] - values[p])
         steepness += abs(local.gradient[i, p])
-    if not (rise <= 1e-4 * max(min(slope, 0.0), -1.0) and local.deviance[i] + steepness < math.inf):
+    # The fall that is asked for is capped: near a rate of zero the slope has no limit.
+    if not (
+        rise <= ARMIJO * max(min(slope, 0.0), -1.0) and local.deviance[i] + steepness < math.inf
+    ):
         return False
     if state.steps[row] >= PLAIN_STEPS:
         pair = state.remembered[row] % MEMORY
@@ -168,10 +204,10 @@ def _accept(local: Expansion, i: int, state: Descent, row: int, rise: float) -> 
         values[p], gradient[p] = trial[p], local.gradient[i, p]
     for b in range(state.rates.shape[1]):
         state.rates[row, b], state.weight[row, b] = local.rates[i, b], local.weight[i, b]
-    if state.length[row] < 0.3:
-        state.damping[row] = max(4 * state.damping[row], 0.1)
-    elif rise < 0.2 * slope:
-        state.damping[row] /= 4
+    if state.length[row] < SHORT:
+        state.damping[row] = max(DAMPING_FACTOR * state.damping[row], 0.1)
+    elif rise < GOOD * slope:
+        state.damping[row] /= DAMPING_FACTOR
     state.deviance[row] = local.deviance[i]
     state.steps[row] += 1
     return True
@@ -191,7 +227,7 @@ def _left_valley(
             return False
         offset[b] = local.rates[i, b] - aim
         miss += state.weight[row, b] * offset[b] ** 2 / 2
-    return 0 < miss < math.inf and (miss > 0.3 * abs(rise) or rise == math.inf)
+    return 0 < miss < math.inf and (miss > CURVED * abs(rise) or rise == math.inf)
 
 
 @routine
@@ -202,6 +238,7 @@ def _backtrack(
     whole = dot(state.gradient[row], state.step[row])
     share, slope = 1.0, state.length[row] * whole
     if rise < math.inf:
+        # Kept between a tenth and a half, as usual, since the parabola may be far off.
         share = min(max(-slope / (2 * (rise - slope)), 0.1), 0.5) if rise > slope else 0.5
     else:
         for b in range(state.rates.shape[1]):
@@ -225,7 +262,7 @@ def _pose(
 ) -> None:
     """Fill `work` with the problem for a new step or, from a failed trial, for a correction."""
     trial, right, slot = state.trial[row], work.right, work.slot
-    damping = state.damping[row] + (1e-6 if accepted else 1e-2)
+    damping = state.damping[row] + (LEAST_DAMPING[0] if accepted else LEAST_DAMPING[1])
     for p in range(trial.size):
         down, up = state.low[row, p] - trial[p], state.high[row, p] - trial[p]
         right[p] = state.gradient[row, p] if accepted else 0.0

@@ -1,10 +1,20 @@
 """The full fit: the continuous parameters, and the choice of member in every envelope.
 
-At fixed shared parameters the categories of a model separate, so each picks its best
-member alone, and the work is the sum of the members, not their product. But a change of
-member also pulls on the shared parameters, and their response can make a swap, or several
-together, worth more than it seems. That gain is predicted to second order, and every
-combination that might win is fitted exactly, until none does.
+At fixed shared parameters the categories of a model separate, so each picks its best member
+alone, and the work is the sum of the members, not their product. But a change of member also
+pulls on the shared parameters, and their response can make a swap, or several together, worth
+more than it seems.
+
+Let member ``m`` of category ``k`` cost ``rise[k, m]`` more than the present one while the
+shared parameters stay put, and change the gradient in them by ``g[k, m]``. With ``H`` their
+curvature, after each category's own parameters are profiled out (a Schur complement), a
+combination of swaps changes the penalised deviance, to second order, by::
+
+    sum(rise) - |sum(pull)|^2 / 2,    pull = H^(-1/2) g
+
+Every combination for which that might be negative is fitted exactly, and the best is kept.
+The search repeats from there until none wins. `best` is always an exact fit and only ever
+falls, so the prediction decides what is tried, never what is reported.
 """
 
 from typing import NamedTuple
@@ -14,15 +24,26 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.members import Members, fit_members, merged, penalty
-from hepgof.fitting.minimise import STANDARD, Precision, minimise
+from hepgof.fitting.minimise import STANDARD, Precision, keep_better, minimise
 from hepgof.models.problem import Category, Problem
 
 OPTIMISM = 2.0
-"""The predicted gain is multiplied by this before a combination is ruled out."""
+"""The predicted gain is multiplied by this before a combination is ruled out.
+
+The curvature is that of the present members, and another's may be about half of it.
+"""
 
 MARGIN = 0.02
+"""A combination that is predicted to lose by less than this is tried too."""
+
 MAX_CANDIDATES = 12
+"""Exact fits for each dataset and round. The next round finds any that the winner leaves."""
+
 MAX_ROUNDS = 30
+"""Each round must gain. A search that has not ended by then counts as not converged."""
+
+BARRED = 1e40
+"""The rise of a member that cannot be picked: finite, so that it can be multiplied by 0."""
 
 
 class Profile(NamedTuple):
@@ -150,6 +171,7 @@ def _search(
     coupled = coupled[~still[coupled]]
 
     def alone(points: Floats, rows: Ints) -> list[Members]:
+        """Fit every member of each category, with the shared parameters as in `points`."""
         return [
             fit_members(
                 c.problem,
@@ -162,6 +184,7 @@ def _search(
         ]
 
     def assemble(points: Floats, fits: list[Members], origin: Ints, picks: Ints) -> Floats:
+        """Return the rows `origin` of `points` with the members in `picks`, at their minima."""
         points = points[origin]
         for k, (each, members) in enumerate(zip(categories, fits, strict=True)):
             points[:, each.columns] = merged(
@@ -199,11 +222,7 @@ def _search(
         trial = _joint(
             problem, data[rows[origin]], assemble(points, fits, origin, tries), held, precision
         )
-        gains = (trial.total < best.total[rows[origin]] - 1e-5).nonzero()[0]
-        gains = gains[np.argsort(-trial.total[gains])]
-        for ours, theirs in zip(best[:4], trial[:4], strict=True):
-            ours[rows[origin[gains]]] = theirs[gains]
-        rows = np.unique(rows[origin[gains]])
+        rows = keep_better(best, rows[origin], trial)
         if not rows.size:
             break
         fits = alone(best.values[rows], rows)
@@ -277,25 +296,28 @@ def _finite(array: Floats) -> Floats:
 def _candidates(rises: list[Floats], pulls: list[Floats], picks: Ints) -> tuple[Ints, Ints]:
     """Return combinations that might beat the present `picks`, and the row of each."""
     size, count, widest = len(picks), len(rises), max(rise.shape[1] for rise in rises)
-    rise = np.full((size, count, widest), 1e40)
+    rise = np.full((size, count, widest), BARRED)
     pull = np.zeros((size, count, widest, pulls[0].shape[2]))
     for k, (own_rise, own_pull) in enumerate(zip(rises, pulls, strict=True)):
-        rise[:, k, : own_rise.shape[1]] = np.minimum(own_rise, 1e40)
+        rise[:, k, : own_rise.shape[1]] = np.minimum(own_rise, BARRED)
         pull[:, k, : own_rise.shape[1]] = own_pull * np.sqrt(OPTIMISM)
-    pull[rise >= 1e40] = 0
+    pull[rise >= BARRED] = 0
     flat, members = pull.reshape(size, count * widest, -1), np.arange(widest)
 
     def outcome(tries: Ints) -> tuple[Floats, Floats]:
+        """Return the predicted change of each combination, and its summed pull."""
         picked = (tries[..., None] == members).reshape(size, tries.shape[1], -1).astype(np.float64)
         force = picked @ flat
         return (picked @ rise.reshape(size, -1, 1))[..., 0] - 0.5 * (force**2).sum(axis=2), force
 
     def response(force: Floats) -> Ints:
+        """Return each category's best member once `force` has moved the shared parameters."""
         relief = (force @ flat.transpose(0, 2, 1)).reshape(size, -1, count, widest)
         return np.asarray((rise[:, None] - relief).argmin(axis=3))
 
     # Every single swap, and what the other categories do once it has moved the shared
-    # parameters: by a little, and by enough to reach a swap of several together.
+    # parameters: by its own pull, and by two and six times that, as if others had joined.
+    # One more response, to the pull of each such combination, lets it settle.
     single = np.repeat(picks[:, None], count * widest, axis=1)
     single[:, np.arange(count * widest), np.repeat(np.arange(count), widest)] = np.tile(
         members, count

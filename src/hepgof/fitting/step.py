@@ -1,8 +1,9 @@
 """One Newton step for one dataset, within bounds.
 
-The step solves ``(J W J' + D) step = -gradient``. Parameters that act on a single bin
-are eliminated in closed form, which only changes that bin's weight. The rest is solved
-over the parameters or, by Woodbury's identity, over the bins, whichever are fewer.
+The step solves ``(J W J' + D) step = -gradient``. Parameters that act on a single bin are
+eliminated in closed form, (a Schur complement), which only changes that bin's weight. The
+rest is solved over the parameters or, by Woodbury's identity, over the bins, whichever are
+fewer.
 """
 
 import math

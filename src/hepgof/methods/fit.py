@@ -54,6 +54,16 @@ class ChannelFit:
     background: Floats | None
     positions: Floats | None
 
+    @property
+    def holds_points(self) -> bool:
+        """Whether its data are measurements, each at a position and with an error."""
+        return self.positions is not None and self.variances is not None
+
+    @property
+    def holds_events(self) -> bool:
+        """Whether its data are unbinned events."""
+        return self.positions is not None and self.variances is None
+
     def histogram(self) -> Any:
         """Return the prediction as a ``hist.Hist``."""
         import hist

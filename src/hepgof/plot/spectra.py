@@ -33,7 +33,7 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
         and (found.background != found.expected).any()
     ):
         view.draw_curve(ax, found.background, color=colour(1), linestyle="--", label="Background")
-    calibrated = isinstance(result, GofResult) and found.likelihood != "unbinned"
+    calibrated = isinstance(result, GofResult) and not found.holds_events
     residuals = result.residuals[view.name] if calibrated else view.residuals(found.expected)
     view.draw_residuals(lower, residuals, colour(0))
     view.finish(ax, lower)

@@ -31,9 +31,9 @@ class View:
             raise unknown("channel", name, channels)
         self.channel = channel = channels[self.name]
         size, flat = channel.observed.size, len(channel.axes) == 1
-        self.points = channel.likelihood == "gaussian"
+        self.points = channel.holds_points
         self.starts = np.arange(size)
-        if channel.likelihood == "unbinned":
+        if channel.holds_events:
             ends = [0, *(np.diff(channel.blind).nonzero()[0] + 1), size]
             groups = (
                 np.linspace(

@@ -12,9 +12,9 @@ from hepgof.builders.variations import with_backgrounds
 from hepgof.errors import FitError
 from hepgof.fitting.search import profile
 from hepgof.methods.bias.pulls import measure_pulls
-from hepgof.methods.selection.pairs import translate
 from hepgof.models.envelope import Envelope
 from hepgof.models.problem import Problem
+from hepgof.models.translation import translate
 from hepgof.shapes import Shape
 from hepgof.toys.blocks import Outcome
 
@@ -49,7 +49,7 @@ class BiasToys:
         """Start each fit from its minimum on the truth's Asimov data."""
         first = next(iter(fits.values()))
         column = first.index[parameter]
-        asimov = translate(truth.asimov(point), truth, first, first.constraints.data[None])
+        asimov = translate(truth.asimov(point), truth, first)
         starts = [profile(problem, asimov, problem.start[None]).values for problem in fits.values()]
         width = math.sqrt(2 / max(first.objective(starts[0], asimov).diagonal()[0, column], 1e-12))
         pairs = list(zip(fits.values(), starts, strict=True))
@@ -58,13 +58,7 @@ class BiasToys:
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         """Return, for each fit, the numbers and the winners of the toys that it could fit."""
         first = self.fits[0][0]
-        # A nuisance that the truth lacks is at its nominal value.
-        auxiliary = (
-            first.draw(rng, first.start[None], size) if first.constraints.data.size else None
-        )
-        data = self.truth.draw(rng, self.point, size)
-        own = data[:, :0] if auxiliary is None else auxiliary[:, first.bins :]
-        data = translate(data, self.truth, first, own)
+        data = translate(self.truth.draw(rng, self.point, size), self.truth, first, rng)
         found = [[self._measure(problem, data, start)] for problem, start in self.fits]
         if self.procedures:
             found.append([each for row in data for each in self._rebuilt(first, row)])
@@ -110,5 +104,5 @@ class BiasToys:
             return []
         named = {n: Envelope([b]) if isinstance(b, Shape) else b for n, b in chosen.items()}
         own = with_backgrounds(problem, named)
-        data = translate(row[None], problem, own, own.constraints.data[None])
+        data = translate(row[None], problem, own)
         return [self._measure(own, data, own.start[None])]

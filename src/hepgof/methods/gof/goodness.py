@@ -193,7 +193,7 @@ def _tests(
     for name, values in observed.values.items():
         samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
         asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
-        if name in CHI_SQUARES and not problem.binned.all():
+        if name in CHI_SQUARES and not problem.saturable:
             asymptotic, reason = None, "the unbinned channels are left out"
         totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
         for i, part in enumerate(tester.channels[name], 1):

@@ -59,7 +59,7 @@ class Rule:
         """Check a user's options."""
         if not cut > 0:
             raise InputError(f"cut must be above 0, not {cut!r}")
-        if not problem.binned.all():
+        if not problem.saturable:
             raise InputError("unbinned events have no deviance of their own: bin them first")
         most = problem.bins if limit is None else whole_number(limit, "limit", 0, 2**31)
         return cls(problem, float(cut), most, _protected(problem, protect))

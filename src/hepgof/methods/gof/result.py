@@ -250,7 +250,7 @@ class GofResult(Result):
             else "no toys"
         )
         size = f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom"
-        if all(each.likelihood == "unbinned" for each in self.fit.channels.values()):
+        if all(each.holds_events for each in self.fit.channels.values()):
             size = f"{sum(each.observed.sum() for each in self.fit.channels.values()):.0f} events"
         return [size, toys, *self.fit.notes]
 

@@ -83,7 +83,7 @@ class Tester:
     def __call__(self, points: Floats, data: Floats) -> Statistics:
         """Evaluate the tests on each dataset, at the point that was fitted to it."""
         problem, expected = self.problem, self.problem.objective.expected(points)
-        constraint = self._constraint(points, data)
+        constraint = problem.constraint_deviances(points, data)[0]
         pairs = {
             name: (data[:, bins].copy(), expected[:, bins].copy())
             for name, bins in problem.slices.items()
@@ -126,14 +126,6 @@ class Tester:
                 )
             found.values[test] = rows.T
         return found
-
-    def _constraint(self, points: Floats, data: Floats) -> Floats:
-        """Return the constraint part, without the constant terms of fixed parameters."""
-        constraints = self.problem.constraints
-        auxiliary = np.where(
-            self.problem.fixed[constraints.columns], np.nan, data[:, self.problem.bins :]
-        )
-        return constraints.deviance(points, auxiliary)
 
     def pulls(self, data: Floats, expected: Floats) -> Floats:
         """Return each bin's ``data - expected``, in standard deviations."""

@@ -8,6 +8,7 @@ from scipy import special
 
 from hepgof.arrays import Floats
 from hepgof.errors import FitError
+from hepgof.fitting.roots import find_roots
 from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.search.hypotheses import RatioToys, Search
@@ -17,7 +18,9 @@ from hepgof.toys.runner import Running
 SIGMAS = np.arange(-2.0, 3.0)
 """The bands of the expected limit, from the strongest to the weakest."""
 
-MAX_ROUNDS = 40
+ACCURACY = 1e-4
+"""That of an observed limit, in standard deviations."""
+
 SMALLEST = 1e-300
 """Below this the formulae underflow."""
 
@@ -81,32 +84,24 @@ class Asymptotic:
         return np.where(limits < self.farthest, limits, math.inf)
 
     def observed_limit(self, alpha: float, expected: Floats) -> float:
-        """Return the strength at which CLs is `alpha`, by the secant method within a bracket."""
+        """Return the strength at which CLs is `alpha`."""
 
-        def miss(strength: float) -> float:
+        def miss(_: object, strengths: Floats) -> Floats:
             # In standard deviations, CLs is nearly straight.
-            cls = max(self(np.array([strength])).cls[0, 0], SMALLEST)
-            return float(special.ndtri(alpha / 2) - special.ndtri(cls / 2))
+            cls = np.maximum(self(strengths).cls[:, 0], SMALLEST)
+            return np.asarray(special.ndtri(alpha / 2) - special.ndtri(cls / 2))
 
         # The limit lies beyond the last valley that is not excluded.
         valleys = self.observed.positions[self.observed.positions > self.search.best]
-        low, high = max([self.search.best, *(x for x in valleys if miss(x) < 0)]), math.inf
-        last, last_miss = low, float(special.ndtri(alpha / 2) - special.ndtri(0.25 if low else 0.5))
+        low = max([self.search.best, *(valleys[miss(None, valleys) < 0] if valleys.size else ())])
+        # CLs is 1 at a strength of 0, and about a half at a best fit above that.
+        below = special.ndtri(alpha / 2) - special.ndtri(0.25 if low else 0.5)
         scale = self.typical(expected)
-        here = max(scale, low + 0.85 * scale)
-        for _ in range(MAX_ROUNDS):
-            found = miss(here)
-            low, high = (here, high) if found < 0 else (low, here)
-            if low > self.farthest:
-                return math.inf
-            secant = here - found * (here - last) / ((found - last_miss) or 1e-300)
-            if abs(found) < 3e-4 or high - low < 1e-6 * low:
-                return float(secant if abs(secant - here) < 1e-3 * here else here)
-            last, last_miss = here, found
-            here = secant if low < secant < min(high, 4 * here) else min((low + high) / 2, 4 * here)
-        if high == math.inf:
-            return math.inf
-        raise FitError(f"no strength was found near {here:.3g} at which CLs is {alpha:g}")
+        origin, origin_miss, guess = np.array([[low], [below], [max(scale, low + 0.85 * scale)]])
+        root = find_roots(miss, origin, origin_miss, guess, (low, self.farthest), ACCURACY)
+        if not root.found[0]:
+            raise FitError(f"no strength was found near {guess[0]:.3g} at which CLs is {alpha:g}")
+        return float(root.position[0]) if root.position[0] < self.farthest else math.inf
 
     def typical(self, expected: Floats) -> float:
         """Return the median of the `expected` limits, or a finite strength in its place."""

@@ -12,6 +12,7 @@ from hepgof.builders.blinding import unblinded
 from hepgof.builders.combine import as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.crossings import profile_at
+from hepgof.fitting.minimise import keep_better
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.asimov import expectation, fit_visible, unmeasured
@@ -60,10 +61,11 @@ class Search(NamedTuple):
         problem, column = released(problem, name, fixed)
         problem = problem.within(name, 0.0, math.inf)
         record = fit_observed(problem)
-        starts = np.vstack([record.best.values, problem.start])
-        found = profile_at(problem, problem.observed, starts, column, np.zeros(2))
-        best = np.argmin(np.where(found.converged, found.total, np.inf), keepdims=True)
-        null = Profile(*(each[best] for each in found[:4]))
+        null, other = (
+            profile_at(problem, problem.observed, start, column, np.zeros(1))
+            for start in (record.best.values, problem.start[None])
+        )
+        keep_better(null, np.arange(1), other)
         # Events where only the signal expects any make it infinite, which a limit can bear.
         if not null.converged[0] and np.isfinite(null.total[0]):
             raise FitError("the fit without signal did not converge")

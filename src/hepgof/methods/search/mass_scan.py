@@ -17,8 +17,8 @@ from hepgof.methods.search.hypotheses import Search
 from hepgof.methods.search.limit import limit_of
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import significance_of
-from hepgof.methods.selection.pairs import translate
 from hepgof.models.channel import Blind
+from hepgof.models.translation import translate
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, require_level
 from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
@@ -211,10 +211,7 @@ class _Toys:
         drawn, statistics = first.draw(rng, truth, size), []
         null, layout = None, None
         for problem, column, start in self.fits:
-            own = problem.draw(rng, start, size) if problem.constraints.data.size else drawn
-            data = translate(
-                drawn, first, problem, own[:, own.shape[1] - problem.constraints.data.size :]
-            )
+            data = translate(drawn, first, problem, rng)
             # Models that differ in their signal alone share the fit without it.
             if null is None or layout != problem.specs:
                 null, layout = (

@@ -18,7 +18,6 @@ from hepgof.methods.selection.pairs import (
     PairToys,
     asymptotic_step,
     contains,
-    has_bins,
     no_worse_than,
     quality,
 )
@@ -122,7 +121,7 @@ class Ladder:
 
     def _fit(self, entry: Entry, problem: Problem) -> Entry:
         """Add a rung, or else return the entry with its error."""
-        if self.rule == "fisher" and not has_bins(problem):
+        if self.rule == "fisher" and not problem.saturable:
             raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
         below = self.rungs[-1] if self.rungs else None
         if below:
@@ -148,7 +147,7 @@ class Ladder:
     def fit_toys(self) -> int:
         """How many toys test a fit."""
         problem = self.rungs[0].problem
-        if self.rule != "flashgg" or not has_bins(problem):
+        if self.rule != "flashgg" or not problem.saturable:
             return self.toys
         counts = problem.data[: problem.bins][problem.counted & problem.support.used]
         return self.toys if counts.sum() < FTEST_SPARSE * counts.size else 0
@@ -167,7 +166,7 @@ class Ladder:
     def _test_fit(self, position: int) -> Verdict:
         rung = self.rungs[position]
         statistic = float(quality(rung.problem, rung.record.best, rung.problem.observed)[0])
-        chi_square = rung.ndof > 0 and has_bins(rung.problem)
+        chi_square = rung.ndof > 0 and rung.problem.saturable
         asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if chi_square else None
         if not self.fit_toys:
             reason = None if chi_square else "without bins or a degree of freedom it needs toys"

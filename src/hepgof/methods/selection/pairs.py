@@ -9,10 +9,12 @@ from scipy import special
 from hepgof import stats
 from hepgof.arrays import Floats, Ints
 from hepgof.errors import FitError, InputError
+from hepgof.fitting.minimise import keep_better
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.gof.statistics import Tester
 from hepgof.models.problem import Problem
+from hepgof.models.translation import translate
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE
 
@@ -30,11 +32,6 @@ class Formulae(NamedTuple):
     fisher: float | None = None
     fisher_pvalue: float | None = None
     reason: str | None = None
-
-
-def has_bins(problem: Problem) -> bool:
-    """Say whether all the data are binned, so that the deviance measures the fit."""
-    return bool(problem.binned.all())
 
 
 def asymptotic_step(
@@ -55,7 +52,7 @@ def asymptotic_step(
     if added <= 0:
         return Formulae(reason="the alternative has no more free parameters")
     drop = max(float(smaller_record.best.deviance[0]) - deviance, 0.0)
-    has_fisher = has_bins(larger) and ndof > 0 and deviance > 0
+    has_fisher = larger.saturable and ndof > 0 and deviance > 0
     fisher = (drop / added) / (deviance / ndof) if has_fisher else None
     if drops.size and np.mean(drops < 10 * DEVIANCE_TIE) > AT_BOUND:
         reason = "many toys gain nothing, so the null lies at a bound, where Wilks' theorem fails"
@@ -99,25 +96,6 @@ def embedded(larger: Problem, smaller: Problem, points: Floats) -> Floats:
     return starts
 
 
-def translate(data: Floats, source: Problem, target: Problem, auxiliary: Floats) -> Floats:
-    """Lay out datasets of `source` for `target`, with `auxiliary` for constraints that it lacks."""
-    counts = np.where(
-        target.support.used | (data[:, : source.bins] > 0),
-        np.nan_to_num(data[:, : source.bins]),
-        np.nan,
-    )
-    counts = np.where(target.counted, counts, data[:, : source.bins])
-    result = np.hstack([counts, np.broadcast_to(auxiliary, (len(data), auxiliary.shape[1]))])
-    drawn = {
-        (s.name, s.constraint): i
-        for i, s in enumerate((s for s in source.specs if s.constraint), source.bins)
-    }
-    for i, spec in enumerate((s for s in target.specs if s.constraint), target.bins):
-        if (spec.name, spec.constraint) in drawn:
-            result[:, i] = data[:, drawn[spec.name, spec.constraint]]
-    return result
-
-
 def contains(
     larger: Problem, record: ObservedFit, smaller: Problem, smaller_record: ObservedFit
 ) -> bool:
@@ -125,7 +103,7 @@ def contains(
     if larger.ndof(record.point) >= smaller.ndof(smaller_record.point):
         return False
     point = smaller_record.best.values
-    data = translate(smaller.asimov(point), smaller, larger, larger.constraints.data[None])
+    data = translate(smaller.asimov(point), smaller, larger)
     starts = np.vstack([record.best.values, embedded(larger, smaller, point)])
     return bool(
         profile(larger, data, starts).deviance.min()
@@ -154,11 +132,9 @@ def no_worse_than(
 
 def quality(problem: Problem, fitted: Profile, data: Floats) -> Floats:
     """Return the statistic that judges each fit: the saturated one, or AD if unbinned."""
-    if not has_bins(problem):
+    if not problem.saturable:
         return Tester(problem, {"ad": None})(fitted.values, data).values["ad"][:, 0]
-    # The constraints of fixed parameters are constants, which are left out.
-    constant = np.where(problem.fixed[problem.constraints.columns], data[:, problem.bins :], np.nan)
-    return fitted.deviance - problem.constraints.deviance(fitted.values, constant)
+    return fitted.deviance - problem.constraint_deviances(fitted.values, data)[1]
 
 
 class PairToys:
@@ -181,24 +157,14 @@ class PairToys:
         )
         self.block = min(null.block, alternative.block)
         source, other = self.problems[truth], self.problems[1 - truth]
-        asimov = translate(
-            source.asimov(self.points[truth]), source, other, other.constraints.data[None]
-        )
+        asimov = translate(source.asimov(self.points[truth]), source, other)
         self.points[1 - truth] = profile(other, asimov, self.points[1 - truth]).values
 
     def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
         """Return the drop in deviance and how well each model fits, where both could."""
         source, other = self.problems[self.truth], self.problems[1 - self.truth]
         drawn = source.draw(rng, self.points[self.truth], size)
-        # A nuisance that only the other model has is at its nominal value in truth.
-        nominal = np.tile(other.start, (size, 1))
-        nominal[:, other.constraints.columns] = other.constraints.centres
-        own = np.where(
-            other.fixed[other.constraints.columns],
-            other.constraints.data,
-            other.constraints.sample(rng, nominal),
-        )
-        data = [drawn, translate(drawn, source, other, own)][:: -1 if self.truth else 1]
+        data = [drawn, translate(drawn, source, other, rng)][:: -1 if self.truth else 1]
         first = profile(self.problems[0], data[0], self.points[0])
         second = first if source is other else profile(self.problems[1], data[1], self.points[1])
         if self.nested:
@@ -226,9 +192,5 @@ class PairToys:
                 data[rows],
                 embedded(self.problems[1], self.problems[0], first.values[rows]),
             )
-            better = again.converged & (
-                (again.total < second.total[rows]) | ~second.converged[rows]
-            )
-            for ours, theirs in zip(second[:4], again[:4], strict=True):
-                ours[rows[better]] = theirs[better]
+            keep_better(second, rows, again)
         return second
