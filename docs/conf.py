@@ -12,6 +12,7 @@ exclude_patterns = ["_build"]
 html_theme = "furo"
 default_role = "literal"
 myst_heading_anchors = 3
+autodoc_default_options = {"members": True, "exclude-members": "tables, pooled, derived"}
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 # As plain lists, the attributes of different results may share their names.

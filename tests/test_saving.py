@@ -10,8 +10,9 @@ from results import MERGEABLE, NAMES, result
 
 import hepgof
 from hepgof import InputError
+from hepgof.methods.result import Result
 from hepgof.models.model import compiled
-from hepgof.saving import RESULTS, to_json
+from hepgof.saving import to_json
 
 SAVED = Path(__file__).parent / "data" / "format1"
 
@@ -61,7 +62,9 @@ def test_files_of_format_one_still_open(name):
 
 
 def test_every_kind_of_result_has_such_a_file():
-    assert {json.loads(path.read_text())["type"] for path in SAVED.iterdir()} == RESULTS.keys()
+    exported = {name: getattr(hepgof, name) for name in hepgof.__all__}
+    results = {n for n, kind in exported.items() if Result in getattr(kind, "__mro__", ())}
+    assert {json.loads(path.read_text())["type"] for path in SAVED.iterdir()} == results
 
 
 def test_a_loaded_result_is_still_of_use(tmp_path):

@@ -1,7 +1,6 @@
 """Results as versioned JSON. The annotations of a result's fields say how to read them."""
 
 import dataclasses
-import importlib
 import json
 import math
 import types
@@ -11,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import hepgof
 from hepgof import shapes
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import InputError
@@ -20,25 +20,6 @@ from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model
 
 VERSION = 2
-
-RESULTS = {
-    "BiasStudy": "bias.result",
-    "Comparison": "selection.compare",
-    "EnvelopeSelection": "selection.envelope",
-    "FitResult": "fit",
-    "GofResult": "gof.result",
-    "HypothesisTest": "search.limit",
-    "Limit": "search.limit",
-    "ManyFits": "fit",
-    "ManyRejections": "gof.outliers",
-    "MassScan": "search.mass_scan_result",
-    "Rejection": "gof.outliers",
-    "ScanResult": "intervals.result",
-    "Selection": "selection.orders",
-    "Significance": "search.significance",
-    "SpuriousSignal": "bias.spurious",
-}
-"""What a file may hold, with the module in `hepgof.methods` of each."""
 
 _hints: Any = cache(typing.get_type_hints)
 _ARRAYS: dict[Any, Any] = {Floats: np.float64, Ints: np.intp, Bools: np.bool_}
@@ -54,7 +35,7 @@ def save(result: Result, path: PathLike) -> None:
 
 def to_json(result: Result) -> str:
     """Return what `save` writes."""
-    if type(result).__name__ not in RESULTS:
+    if type(result) is not _result_class(type(result).__name__):
         raise InputError(f"only a result can be saved, not a {type(result).__name__}")
     head = {"format": "hepgof", "version": VERSION, "type": type(result).__name__}
     return json.dumps({**head, "result": _encode(result)}, allow_nan=False) + "\n"
@@ -71,10 +52,17 @@ def load(path: PathLike) -> Any:
             f"{path} has format version {version!r} and this hepgof reads 1 to {VERSION}"
         )
     try:
-        module = importlib.import_module(f"hepgof.methods.{RESULTS[saved['type']]}")
-        return _decode(saved["result"], getattr(module, saved["type"]), version)
+        if (kind := _result_class(saved["type"])) is None:
+            raise KeyError(saved["type"])
+        return _decode(saved["result"], kind, version)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}") from None
+
+
+def _result_class(name: str) -> type[Result] | None:
+    """Return the result that the package exports under `name`. A file may hold nothing else."""
+    kind = getattr(hepgof, name, None)
+    return kind if isinstance(kind, type) and issubclass(kind, Result) else None
 
 
 def _fields(kind: Any, version: int = VERSION) -> dict[str, Any]:
