@@ -167,7 +167,14 @@ class Curve(ABC):
 
 
 class Shape(ABC):
-    """A function of one variable, before it is given bins and data."""
+    """A function of one variable, before it is given bins and data.
+
+    Examples
+    --------
+    >>> shapes = [PowerLaw(), Bernstein(3), Gaussian(125, 1.5)]
+    >>> all(isinstance(each, Shape) for each in shapes)
+    True
+    """
 
     @abstractmethod
     def on(self, grid: Grid) -> Curve:

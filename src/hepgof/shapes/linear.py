@@ -29,6 +29,13 @@ class Polynomial(Shape):
     ----------
     degree
         The highest power. There are ``degree + 1`` parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=Polynomial(4), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (81, 65)
     """
 
     degree: int
@@ -60,6 +67,13 @@ class Bernstein(Shape):
     ----------
     degree
         The highest power. There are ``degree + 1`` parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=Bernstein(4), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (81, 65)
     """
 
     degree: int
@@ -91,6 +105,13 @@ class Laurent(Shape):
     ----------
     terms
         The number of terms, which is that of the parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=Laurent(2), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (80, 68)
     """
 
     terms: int

@@ -26,6 +26,13 @@ class ExpPolynomial(Shape):
     ----------
     degree
         The highest power. There are ``degree + 1`` parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=ExpPolynomial(2), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (82, 67)
     """
 
     degree: int
@@ -59,6 +66,14 @@ class Dijet(Shape):
     sqrt_s
         The collision energy in the unit of the axis: ``z = m / sqrt_s``. There is no
         default, since an axis may be in MeV, GeV or TeV.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> dijet = Dijet(3, sqrt_s=13_000)
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=dijet, blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (80, 67)
     """
 
     parameters: int

@@ -34,6 +34,13 @@ class Exponential(Shape):
     ----------
     terms
         The number of terms. There are twice as many parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=Exponential(2), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (78, 66)
     """
 
     terms: int = 1
@@ -64,6 +71,13 @@ class PowerLaw(Shape):
     ----------
     terms
         The number of terms. There are twice as many parameters.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=PowerLaw(), blind=(120, 130)))
+    >>> round(result.deviance), result.ndof
+    (80, 68)
     """
 
     terms: int = 1

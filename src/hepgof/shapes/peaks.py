@@ -212,6 +212,13 @@ class Gaussian(Single):
     events
         The events in the whole peak at ``mu = 1``, those outside the range included.
         With the default of 1, ``mu`` counts events.
+
+    Examples
+    --------
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+    >>> round(hepgof.fit(model).values["mu"], 1)
+    1.1
     """
 
     def density(self, offset: Floats, sigma: Floats, *tails: Any) -> Floats:
@@ -282,6 +289,13 @@ class CrystalBall(_PowerTails):
         it if negative.
     n
         The power of the tail, above 1.
+
+    Examples
+    --------
+    >>> peak = CrystalBall(125, 1.5, alpha=1.5, n=5, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+    >>> round(hepgof.fit(model).values["mu"], 1)
+    1.2
     """
 
     alpha: Quantity
@@ -310,6 +324,13 @@ class DoubleCrystalBall(_PowerTails):
         Where each tail starts, in units of `sigma`; both positive.
     n_low, n_high
         The power of each tail, above 1.
+
+    Examples
+    --------
+    >>> peak = DoubleCrystalBall(125, 1.5, 1.5, 5, 2, 10, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+    >>> round(hepgof.fit(model).values["mu"], 1)
+    1.2
     """
 
     alpha_low: Quantity
@@ -333,6 +354,13 @@ class Voigt(Single):
         As for `Gaussian`; `sigma` is the resolution.
     width
         The natural width: the Breit-Wigner's full width at half maximum.
+
+    Examples
+    --------
+    >>> peak = Voigt(125, 1.5, width=0.5, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+    >>> round(hepgof.fit(model).values["mu"], 1)
+    1.2
     """
 
     width: Quantity

@@ -23,6 +23,14 @@ class Reweighted(Shape):
         A histogram or a ``(counts, edges)`` pair, with the bins of the data.
     shape
         Any background shape.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3]
+    >>> background = Reweighted(([100, 50, 20], edges), Polynomial(1))
+    >>> result = hepgof.fit(hepgof.spectrum(([100, 100, 60], edges), background=background))
+    >>> result.channels["spectrum"].expected.round().tolist()
+    [100.0, 100.0, 60.0]
     """
 
     def __init__(self, template: Any, shape: Shape) -> None:
