@@ -33,7 +33,15 @@ Drawing = Callable[..., Any]
 
 
 def figures(result: Any) -> dict[str, Drawing]:
-    """Return the plots of a result by title, each as a function that takes ``ax``."""
+    """Return the plots of a result by title, each as a function that takes ``ax``.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> list(hepgof.plot.figures(hepgof.upper_limit(model)))
+    ['CLs']
+    """
     return dict(_figures(result))
 
 

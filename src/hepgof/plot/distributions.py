@@ -59,6 +59,13 @@ def gof(
         By default all, in a new figure whose axes are returned; with `ax`, the first.
     channel
         By default the total.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> ax = hepgof.plot.gof(hepgof.gof(model, toys=200), "saturated")
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('saturated statistic', 'Toys')
     """
     if channel is not None and channel not in result.channels:
         raise unknown("channel", channel, result.channels)
@@ -82,7 +89,15 @@ def gof(
 
 
 def pvalues(result: GofResult, *, ax: Any = None) -> Any:
-    """Draw each test's p-value in total and by channel; of many channels, the 50 worst."""
+    """Draw each test's p-value in total and by channel; of many channels, the 50 worst.
+
+    Examples
+    --------
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw())
+    >>> ax = hepgof.plot.pvalues(hepgof.gof(model, toys=100))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('p-value', '')
+    """
     if not result.toys:
         raise InputError("there are no toys to draw")
 
@@ -104,7 +119,16 @@ def pvalues(result: GofResult, *, ax: Any = None) -> Any:
 
 
 def step(result: Selection, order: int | None = None, *, ax: Any = None) -> Any:
-    """Draw the toys of the step up from `order`; by default from the chosen one."""
+    """Draw the toys of the step up from `order`; by default from the chosen one.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> ax = hepgof.plot.step(result, order=1)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Drop in deviance to a higher order', 'Toys')
+    """
     steps = {each.order: each for each in result.steps}
     if order is not None and order not in steps:
         raise unknown("order", order, map(str, steps))
@@ -116,13 +140,32 @@ def step(result: Selection, order: int | None = None, *, ax: Any = None) -> Any:
 
 
 def comparison(result: Comparison, *, ax: Any = None) -> Any:
-    """Draw the likelihood ratio under both hypotheses."""
+    """Draw the likelihood ratio under both hypotheses.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> null, other = (hepgof.spectrum(data, background=Bernstein(k)) for k in (2, 3))
+    >>> result = hepgof.compare(null, other, toys=100)
+    >>> ax = hepgof.plot.comparison(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Deviance, null - alternative', 'Toys')
+    """
     samples = {"Null": result.null_samples, "Alternative": result.alternative_samples}
     return _toys(ax, samples, result.statistic, result.pvalue, "Deviance, null - alternative")
 
 
 def significance(result: Significance, *, ax: Any = None) -> Any:
-    """Draw the discovery statistic of the toys, without the signal and with it."""
+    """Draw the discovery statistic of the toys, without the signal and with it.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> ax = hepgof.plot.significance(hepgof.significance(model, toys=200))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('$q_0$', 'Toys')
+    """
     samples = {"Background only": result.samples}
     if result.signal_samples.size:
         samples["With signal"] = result.signal_samples

@@ -17,7 +17,16 @@ MOST_NAMED = 16
 
 
 def scan(result: ScanResult, *, ax: Any = None) -> Any:
-    """Draw each member's profile, their envelope, and the 68% and 95% intervals."""
+    r"""Draw each member's profile, their envelope, and the 68% and 95% intervals.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> ax = hepgof.plot.scan(hepgof.scan(model))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('mu', '$-2\\,\\Delta\\ln L$')
+    """
     ax, order = axes(ax), np.argsort(result.points)
     x, envelope = result.points[order], result.envelope[order]
     for cl, shade in ((0.95, "0.92"), (0.6827, "0.8")):
@@ -58,7 +67,16 @@ def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> flo
 
 
 def limit(result: Limit, *, ax: Any = None) -> Any:
-    """Draw CLs against the signal strength, with its expected bands."""
+    r"""Draw CLs against the signal strength, with its expected bands.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> ax = hepgof.plot.limit(hepgof.upper_limit(model))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('mu', '$\\mathrm{CL}_s$')
+    """
     ax = axes(ax)
     _bands(ax, result.points, result.cls, result.expected_cls)
     found = f"{limit_text(result.expected[2])} expected"
@@ -72,7 +90,17 @@ def limit(result: Limit, *, ax: Any = None) -> Any:
 
 
 def limits(result: MassScan, *, ax: Any = None) -> Any:
-    """Draw the upper limit against the mass, with its expected bands."""
+    """Draw the upper limit against the mass, with its expected bands.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> def model_at(mass):
+    ...     return hepgof.spectrum(data, background=PowerLaw(), signal=Gaussian(mass, 1.5))
+    >>> ax = hepgof.plot.limits(hepgof.mass_scan(model_at, [120, 125, 130], toys=0))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Mass', '95% CL limit on mu')
+    """
     if (first := next(filter(None, result.limits), None)) is None:
         raise InputError("the mass scan holds no limits")
     ax = axes(ax)
@@ -92,7 +120,18 @@ def limits(result: MassScan, *, ax: Any = None) -> Any:
 
 
 def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
-    """Draw the local p-value against the mass; if blind, the one that a signal would give."""
+    """Draw the local p-value against the mass; if blind, the one that a signal would give.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> def model_at(mass):
+    ...     return hepgof.spectrum(data, background=PowerLaw(), signal=Gaussian(mass, 1.5))
+    >>> result = hepgof.mass_scan(model_at, [120, 125, 130], toys=0, limits=False)
+    >>> ax = hepgof.plot.local_pvalues(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Mass', 'Local p-value')
+    """
     label, pvalues, bounds = "Local", result.local_pvalues, result.local_is_bound
     if result.expected_z is not None and result.expected_is_bound is not None:
         label, bounds = "Expected with signal", result.expected_is_bound

@@ -22,6 +22,15 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
         fit; any other gives each bin's plain significance.
     channel
         By default the first that is not all blind.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> ax = hepgof.plot.fit(hepgof.fit(model))
+    >>> [text.get_text() for text in ax.get_legend().texts]
+    ['Fit', 'Background', 'Data']
     """
     view, ax = View(fit_of(result).channels, channel), axes(ax)
     lower, found = panel_below(ax, "Residual"), view.channel
@@ -45,6 +54,13 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
     """Draw the two cumulatives that the KS and AD tests compare, over their difference.
 
     The arguments are those of `fit`.
+
+    Examples
+    --------
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw())
+    >>> ax = hepgof.plot.cumulatives(hepgof.gof(model, toys=100))
+    >>> [text.get_text() for text in ax.get_legend().texts]
+    ['Data', 'Fit', 'Largest distance']
     """
     view, ax = View(fit_of(result).channels, channel), axes(ax)
     found = view.channel
@@ -68,7 +84,16 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
 
 
 def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> Any:
-    """Draw each order over the data, and the residuals of the chosen (or else last) one."""
+    """Draw each order over the data, and the residuals of the chosen (or else last) one.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> ax = hepgof.plot.orders(result)
+    >>> ax.get_ylabel()
+    'Events / bin'
+    """
     fits = [(step, step.fit) for step in result.steps if step.fit]
     shown = next((i for i, (step, _) in enumerate(fits) if step is result.chosen), len(fits) - 1)
     view, ax = View(fits[shown][1].channels, channel), axes(ax)
@@ -88,7 +113,18 @@ def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> 
 
 
 def members(result: ScanResult, channel: str | None = None, *, ax: Any = None) -> Any:
-    """Draw the fit with each member of an envelope, over the data less the best background."""
+    """Draw the fit with each member of an envelope, over the data less the best background.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> background = hepgof.Envelope([PowerLaw(), Exponential()])
+    >>> model = hepgof.spectrum(data, background=background, signal=peak)
+    >>> ax = hepgof.plot.members(hepgof.scan(model))
+    >>> [text.get_text() for text in ax.get_legend().texts]
+    ['PowerLaw(1) (best)', 'Exponential(1)', 'Best background', 'Data']
+    """
     first = next((name for each in result.members.values() for name in each.expected), None)
     view, ax = View(result.fit.channels, channel or first), axes(ax)
     lower, found = panel_below(ax, "Data - bkg."), view.channel

@@ -44,7 +44,18 @@ def _against_injected(
 
 
 def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
-    """Draw the bias against the injected signal, for one `fit` (by default the envelope)."""
+    """Draw the bias against the injected signal, for one `fit` (by default the envelope).
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> result = hepgof.bias_study(model, injected=[0, 1], toys=200)
+    >>> ax = hepgof.plot.bias(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Injected signal', 'Bias / error')
+    """
     ax = axes(ax)
     ax.axhspan(-ACCEPTABLE_BIAS, ACCEPTABLE_BIAS, color="0.9", label="Passes")
     ax.set_ylabel("Bias / error")
@@ -53,7 +64,18 @@ def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
 
 
 def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
-    """Draw the coverage of the 68% interval against the injected signal, as `bias` does."""
+    """Draw the coverage of the 68% interval against the injected signal, as `bias` does.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> result = hepgof.bias_study(model, injected=[0, 1], toys=200)
+    >>> ax = hepgof.plot.coverage(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Injected signal', 'Coverage')
+    """
     ax = axes(ax)
     ax.axhline(ONE_SIGMA, color="grey", linestyle="--", label="Nominal")
     ax.set_ylabel("Coverage")
@@ -62,7 +84,18 @@ def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> An
 
 
 def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = None) -> Any:
-    """Draw the bias for each truth and fit, at one signal (by default the last)."""
+    """Draw the bias for each truth and fit, at one signal (by default the last).
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> result = hepgof.bias_study(model, injected=[0, 1], toys=200)
+    >>> ax = hepgof.plot.bias_matrix(result, injected=1)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Fit', 'Truth')
+    """
     injected = result.rows[-1].injected if injected is None else injected
     pulls = {(row.truth, row.fit): row.bias for row in result.rows if row.injected == injected}
     if not pulls:
@@ -100,7 +133,18 @@ def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = N
 
 
 def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
-    """Draw each candidate's spurious signal against the mass, over its own allowed size."""
+    """Draw each candidate's spurious signal against the mass, over its own allowed size.
+
+    Examples
+    --------
+    >>> edges = np.linspace(100, 180, 81)
+    >>> template = (-1e4 * np.diff((edges / 100) ** -3.5), edges)  # a power law
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> result = hepgof.spurious_signal(template, [Bernstein(1), PowerLaw()], signal=peak)
+    >>> ax = hepgof.plot.spurious(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('Mass', 'Spurious signal / allowed')
+    """
     ax = axes(ax)
     ax.axhspan(-1, 1, color="0.9", label="Allowed")
     for i, row in enumerate(result.rows):
@@ -119,7 +163,15 @@ def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
 
 
 def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
-    """Draw the `most` pulled nuisances of a fit, or of a result that holds one."""
+    """Draw the `most` pulled nuisances of a fit, or of a result that holds one.
+
+    Examples
+    --------
+    >>> model = hepgof.from_pyhf(hepgof.examples.workspace())
+    >>> ax = hepgof.plot.nuisances(hepgof.fit(model), most=5)
+    >>> len(ax.get_yticklabels())
+    5
+    """
     fit = fit_of(result)
     if not (pulls := fit.pulls):
         raise InputError("the fit has no constrained parameter")
