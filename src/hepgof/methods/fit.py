@@ -42,6 +42,14 @@ class ChannelFit:
     positions
         Where measurements or unbinned events lie on the axis. `observed` then holds
         the events in narrow bins.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> channel = hepgof.fit(model).channels["histogram"]
+    >>> channel.observed.tolist(), channel.expected.round(1).tolist(), channel.background.tolist()
+    ([130.0], [130.0], [100.0])
     """
 
     axes: tuple[Axis, ...]
@@ -102,6 +110,14 @@ class FitResult(Result):
         What the parameter of interest did, and how the input was understood.
     at_bound
         The floating parameters that ended at one of their bounds.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> result = hepgof.fit(model)
+    >>> round(result.values["mu"], 2), round(result.errors["mu"], 2), result.ndof
+    (3.0, 1.14, 0)
     """
 
     values: dict[str, float]
@@ -346,6 +362,13 @@ class ManyFits(Result):
         For each envelope, the name of the best member in each dataset; or None.
     at_bound
         For each parameter that ever ended at a bound, in how many datasets it did.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+    >>> result = hepgof.fit_many(model, [[1.0, 3.0], [10.0, 20.0]])
+    >>> result.converged.tolist(), result.deviance.round(3).tolist()
+    ([True, True], [1.0, 25.0])
     """
 
     parameters: tuple[str, ...]
@@ -399,6 +422,12 @@ def fit_many(
         the model's auxiliary data.
     **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+    >>> hepgof.fit_many(model, [[1.0, 3.0], [10.0, 20.0]]).values.round(3).tolist()
+    [[2.0], [15.0]]
     """
     check_running(running)
     problem = as_problem(model, None, fixed, blind=blind)

@@ -24,6 +24,12 @@ def merge(results: Iterable[Kind]) -> Kind:
     InputError
         If they differ in their model, data or settings, or in the code or the values of a
         user's function; or if a seed stands twice, since those toys would be counted twice.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> hepgof.merge([hepgof.gof(model, toys=100, seed=job) for job in (1, 2, 3)]).toys
+    300
     """
     runs = list(results)
     if not runs or not all(isinstance(run, Result) for run in runs):

@@ -63,6 +63,13 @@ class Provenance:
         A fingerprint of the models and their visible data.
     versions
         The versions of the packages behind the numbers.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> record = hepgof.gof(model, toys=100, seed=7).provenance
+    >>> record.method, record.seeds
+    ('gof', (7,))
     """
 
     method: str

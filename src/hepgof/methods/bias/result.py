@@ -35,6 +35,15 @@ class BiasRow:
         How many toys could not be fitted.
     errors
         For each toy, the unit of its pull. Files of format 1 have none.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> (row,) = hepgof.bias_study(model, injected=[1], toys=200).rows
+    >>> abs(row.mean_pull) < 3 * row.mean_pull_error, 0.6 < row.coverage < 0.8
+    (True, True)
     """
 
     truth: str
@@ -146,6 +155,15 @@ class BiasStudy(Result):
     ----------
     failures
         The cases that have no row because they could not be fitted, each with the reason.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> result = hepgof.bias_study(model, injected=[0, 1], toys=200)
+    >>> [(row.truth, row.injected, row.fitted.size) for row in result.rows]
+    [('the model', 0.0, 200), ('the model', 1.0, 200)]
     """
 
     rows: tuple[BiasRow, ...]

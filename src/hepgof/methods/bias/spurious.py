@@ -51,6 +51,16 @@ class SpuriousRow:
         The candidate. Loading restores only built-in shapes.
     reason
         Why it could not be fitted at some mass, where the arrays hold NaN; or None.
+
+    Examples
+    --------
+    >>> edges = np.linspace(100, 180, 81)
+    >>> template = (-1e4 * np.diff((edges / 100) ** -3.5), edges)  # a power law
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> result = hepgof.spurious_signal(template, [Bernstein(1), PowerLaw()], signal=peak)
+    >>> row = result.rows[1]
+    >>> row.name, row.parameters, abs(row.spurious) < 1, row.passed
+    ('PowerLaw(1)', 2, True, True)
     """
 
     name: str
@@ -77,7 +87,17 @@ class SpuriousRow:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SpuriousSignal(Result):
-    """A spurious-signal test: one of `rows` for each candidate, across `masses`."""
+    """A spurious-signal test: one of `rows` for each candidate, across `masses`.
+
+    Examples
+    --------
+    >>> edges = np.linspace(100, 180, 81)
+    >>> template = (-1e4 * np.diff((edges / 100) ** -3.5), edges)  # a power law
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> result = hepgof.spurious_signal(template, [Bernstein(1), PowerLaw()], signal=peak)
+    >>> result.chosen.name
+    'PowerLaw(1)'
+    """
 
     masses: Floats
     rows: tuple[SpuriousRow, ...]
@@ -170,6 +190,15 @@ def spurious_signal(
         With toys, the yield is the mean over this many, drawn from the template.
     seed, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> edges = np.linspace(100, 180, 81)
+    >>> template = (-1e4 * np.diff((edges / 100) ** -3.5), edges)  # a power law
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> result = hepgof.spurious_signal(template, [Bernstein(1), PowerLaw()], signal=peak)
+    >>> [row.passed for row in result.rows]
+    [False, True]
     """
     check_toys(toys, seed, running)
     counts, variances = _read_template(template, events)

@@ -81,6 +81,15 @@ def gof(
     ------
     FitError
         If the data, or more than 1% of the toys, cannot be fitted.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3]
+    >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+    >>> hepgof.gof(prediction, data, toys=500).pvalue < 0.01
+    True
+    >>> hepgof.gof(prediction, ([95, 108, 100], edges), toys=500).pvalue > 0.5
+    True
     """
     check_toys(toys, seed, running)
     problem = as_problem(model, data, fixed, blind=blind, likelihood=likelihood)

@@ -37,6 +37,13 @@ class Rejection(Result):
     pvalue, pvalue_interval
         For the deviance that is left, at its degrees of freedom, among toys that went
         through the same rejection. None without toys.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([10.1, 9.9, 13.0, 10.0, 10.2], errors=0.2)
+    >>> result = hepgof.reject_outliers(model, toys=100)
+    >>> result.rejected, round(result.gains[0]), round(result.fit.deviance, 2)
+    ([2], 174, 1.25)
     """
 
     rejected: list[int]
@@ -73,6 +80,14 @@ class ManyRejections(Result):
         One entry for each dataset. There are no p-values without toys.
     at_bound
         As in `ManyFits`.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([10.0] * 5, errors=0.2)
+    >>> datasets = [[10.1, 9.9, 13.0, 10.0, 10.2], [10.1, 9.9, 9.8, 10.0, 10.2]]
+    >>> result = hepgof.reject_outliers_many(model, datasets)
+    >>> result.values.round(2).tolist(), result.ndof.tolist()
+    ([[10.05], [10.0]], [3, 4])
     """
 
     parameters: tuple[str, ...]
@@ -123,6 +138,12 @@ def reject_outliers(
         histogram that hold its signal; False protects none.
     toys, seed, **running
         As for `gof`.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([10.1, 9.9, 13.0, 10.0, 10.2], errors=0.2)
+    >>> hepgof.reject_outliers(model, toys=100).rejected
+    [2]
     """
     check_toys(toys, seed, running)
     rule = Rule.of(as_problem(model, data, fixed, blind=blind), cut, limit, protect)
@@ -172,6 +193,14 @@ def reject_outliers_many(
 
     `datasets` are as for `fit_many`. One set of toys, drawn from the fit to the model's own
     data, gives all the p-values. That is exact for a linear model of Gaussian data.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([10.0] * 5, errors=0.2)
+    >>> datasets = [[10.1, 9.9, 13.0, 10.0, 10.2], [10.1, 9.9, 9.8, 10.0, 10.2]]
+    >>> result = hepgof.reject_outliers_many(model, datasets)
+    >>> result.rejected.tolist()
+    [[False, False, True, False, False], [False, False, False, False, False]]
     """
     check_toys(toys, seed, running)
     rule = Rule.of(as_problem(model, None, fixed, blind=blind), cut, limit, protect)

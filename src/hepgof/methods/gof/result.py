@@ -39,6 +39,13 @@ class Test:
         The statistic of each toy that was fitted.
     reason
         Why something is missing, or what to keep in mind.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> test = hepgof.gof(model, toys=500)["saturated"]
+    >>> round(test.statistic, 2), round(test.asymptotic_pvalue, 2), test.samples.size
+    (2.0, 0.57, 500)
     """
 
     __test__ = False
@@ -77,7 +84,16 @@ def _oriented(name: str, statistic: float, samples: Floats) -> tuple[Floats, flo
 
 @dataclass(frozen=True)
 class WindowPlace:
-    """Where the window test found its largest deviation: bins ``start:stop`` of a channel."""
+    """Where the window test found its largest deviation: bins ``start:stop`` of a channel.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3]
+    >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+    >>> window = hepgof.gof(prediction, data, tests=["window"], toys=100).window
+    >>> window.low, window.high, window.observed, window.expected
+    (1.0, 2.0, 150.0, 100.0)
+    """
 
     channel: str
     start: int
@@ -105,6 +121,14 @@ class GofResult(Result):
         fit, and how many toys had a higher and a lower pull there.
     failed_data
         The toys that could not be fitted, laid out as `Model.data`.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3]
+    >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+    >>> result = hepgof.gof(prediction, data, toys=500)
+    >>> result.ndof, round(result["saturated"].statistic, 1), result.pvalue < 0.01
+    (3, 21.9, True)
     """
 
     tests: dict[str, Test]

@@ -46,7 +46,16 @@ def end_toys(block: int) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """The values from which intervals by toys are read, with the p-value and the toys of each."""
+    """The values from which intervals by toys are read, with the p-value and the toys of each.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+    >>> calibration = hepgof.scan(model, toys=200).calibration
+    >>> low, high = calibration.points[calibration.pvalues > 0.32][[0, -1]]
+    >>> bool(8.5 < low < 10 < high < 11.5)
+    True
+    """
 
     points: Floats
     pvalues: Floats

@@ -20,7 +20,15 @@ ROUGH = Precision(1e-2, restarts=False)
 
 
 class Segment(NamedTuple):
-    """A stretch of values that are not excluded."""
+    """A stretch of values that are not excluded.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+    >>> (segment,) = hepgof.scan(model).segments(0.95)
+    >>> round(segment.low, 2), round(segment.high, 2)
+    (8.04, 11.96)
+    """
 
     low: float
     high: float

@@ -36,6 +36,15 @@ class MemberFit:
         The prediction in each channel of its envelope.
     reason
         Why it is left out of the conventional systematic; or None.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> background = hepgof.Envelope([PowerLaw(), Exponential()])
+    >>> model = hepgof.spectrum(data, background=background, signal=peak)
+    >>> {fit.member: round(fit.best, 1) for fit in hepgof.scan(model).members.values()}
+    {'PowerLaw(1)': 1.1, 'Exponential(1)': 0.7}
     """
 
     envelope: str

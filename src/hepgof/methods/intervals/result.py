@@ -29,6 +29,14 @@ class Breakdown:
         What profiling the choice of members adds to that.
     systematic
         What the constrained nuisances then add.
+
+    Examples
+    --------
+    >>> signal, data = ([10], [0, 1]), ([130], [0, 1])
+    >>> background = hepgof.Sample(([100], [0, 1]), scale=Floating(1, error=0.1, name="norm"))
+    >>> breakdown = hepgof.scan(hepgof.from_histograms(background, data, signal=signal)).breakdown
+    >>> round(breakdown.statistical[1], 1), round(breakdown.systematic[1], 1)
+    (1.2, 1.0)
     """
 
     total: tuple[float, float]
@@ -68,6 +76,14 @@ class ScanResult(Result):
         `points`, or without toys.
     failures
         The points and other parts that could not be fitted, each with the reason.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> result = hepgof.scan(model)
+    >>> round(result.best, 2), [round(end, 1) for end in result.interval(0.95)]
+    (3.0, [0.9, 5.4])
     """
 
     parameter: str

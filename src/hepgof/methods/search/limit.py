@@ -60,6 +60,14 @@ class HypothesisTest(_Exclusion):
         Whether each is only an upper bound, as when no signal toy reaches that far.
     toys, failed
         The toys under each hypothesis (0 if asymptotic), and how many failed in all.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> result = hepgof.hypotest(model, strength=5)
+    >>> round(result.observed, 2), result.method
+    (0.05, 'asymptotic')
     """
 
     strength: float
@@ -88,6 +96,14 @@ class Limit(_Exclusion):
     points, cls, expected_cls
         Some strengths, with the observed CLs at each (None if blind) and the five expected
         ones. Where no signal toy reaches that far, it is an upper bound.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> limit = hepgof.upper_limit(model)
+    >>> round(limit.observed, 1), [round(each, 1) for each in limit.expected]
+    (5.0, [1.1, 1.5, 2.1, 3.0, 4.1])
     """
 
     cl: float

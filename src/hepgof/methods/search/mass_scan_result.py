@@ -47,6 +47,15 @@ class MassScan(Result):
     expected_z, expected_is_bound
         If blind: the median local significance of a signal of strength 1 at each mass, and
         where that is only a lower bound.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> def model_at(mass):
+    ...     return hepgof.spectrum(data, background=PowerLaw(), signal=Gaussian(mass, 1.5))
+    >>> result = hepgof.mass_scan(model_at, [120, 125, 130], toys=100, limits=False)
+    >>> result.best_mass, bool(result.global_z < result.local_z.max())
+    (125.0, True)
     """
 
     masses: Floats

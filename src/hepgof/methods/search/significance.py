@@ -50,6 +50,14 @@ class Significance(Result):
         Why the formula fails for that signal, or why `expected` is None.
     toys_for_data
         False if the toys were run for `expected` alone.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> result = hepgof.significance(model)
+    >>> round(result.z, 1), round(result.expected, 1)
+    (2.9, 1.0)
     """
 
     statistic: float | None

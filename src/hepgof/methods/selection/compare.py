@@ -27,7 +27,17 @@ from hepgof.toys.runner import Running, check_toys, run_toys
 
 
 class ErrorRates(NamedTuple):
-    """How often a cut rejects a true null, and keeps the null under the alternative."""
+    """How often a cut rejects a true null, and keeps the null under the alternative.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> null, other = (hepgof.spectrum(data, background=Bernstein(k)) for k in (2, 3))
+    >>> result = hepgof.compare(null, other, toys=100)
+    >>> rates = result.error_rates(3.84)
+    >>> rates.type_one < 0.15, rates.type_two < 0.15
+    (True, True)
+    """
 
     type_one: float
     type_two: float
@@ -53,6 +63,14 @@ class Comparison(Result):
         How many toys could not be fitted, under the null and under the alternative.
     reason
         Why an asymptotic value is missing.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> null, other = (hepgof.spectrum(data, background=Bernstein(k)) for k in (2, 3))
+    >>> result = hepgof.compare(null, other, toys=100)
+    >>> result.nested, round(result.statistic), result.pvalue < 0.05
+    (True, 66, True)
     """
 
     statistic: float

@@ -42,6 +42,14 @@ class Candidate:
     ----------
     step_pvalue
         That of the step from the order below; the lowest has none.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.build_envelope(data, [PowerLaw], blind=(120, 130), toys=100)
+    >>> candidate = result.candidates[0]
+    >>> candidate.label, candidate.entered
+    ('PowerLaw(1)', True)
     """
 
     family: str
@@ -65,6 +73,13 @@ class EnvelopeSelection(Result):
     envelope
         The `Envelope`, to pass as a background. None if no order of any family describes
         the data, and after loading if a member is not a built-in shape.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.build_envelope(data, [PowerLaw], blind=(120, 130), toys=100)
+    >>> list(result.envelope.members), result.poor_fit
+    (['PowerLaw(1)'], False)
     """
 
     candidates: tuple[Candidate, ...]

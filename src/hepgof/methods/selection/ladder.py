@@ -37,6 +37,14 @@ class Verdict:
     ----------
     reason
         Why a value is missing.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> verdict = result.steps[0].gof
+    >>> round(verdict.statistic), verdict.pvalue > 0.05
+    (80, True)
     """
 
     statistic: float | None = None

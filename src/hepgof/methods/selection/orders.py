@@ -40,6 +40,14 @@ class Step:
         Whether a threshold lies inside the interval of one of the toy p-values.
     deviance, ndof, fit
         None for an order that cannot be fitted. Its `reason` says why.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> step = result.steps[0]
+    >>> step.label, round(step.deviance), step.ndof
+    ('PowerLaw(1)', 80, 68)
     """
 
     order: int
@@ -76,6 +84,13 @@ class Selection(Result):
         Every order that was tried, with its tests and the reason for its fate.
     poor_fit
         Whether the chosen order fails its test of fit, so that only the steps chose it.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> result.order, result.shape, result.poor_fit
+    (1, PowerLaw(1), False)
     """
 
     order: int | None
