@@ -95,6 +95,16 @@ def combine(models: Iterable[ModelLike] | Mapping[str, ModelLike]) -> Model:
     models
         A list of models or workspaces. In a dictionary, each key names the channel of
         a model that has one, and is put before the names of several.
+
+    Examples
+    --------
+    >>> signal, background = ([10], [0, 1]), ([100], [0, 1])
+    >>> years = {
+    ...     year: hepgof.from_histograms(background, ([n], [0, 1]), signal=signal, name=year)
+    ...     for year, n in (("2017", 110), ("2018", 130))
+    ... }
+    >>> round(hepgof.fit(hepgof.combine(years.values())).values["mu"], 2)
+    2.0
     """
     if isinstance(models, Mapping):
         listed = [_named(as_problem(each), str(name)) for name, each in models.items()]

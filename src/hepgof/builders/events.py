@@ -61,6 +61,13 @@ def unbinned(
         The number of narrow bins for Asimov data and plots, not for the fit. By default
         200, doubled until they are half as wide as the peak. Models that are compared
         need the same.
+
+    Examples
+    --------
+    >>> events = 100 + np.random.default_rng(1).exponential(20, 300)
+    >>> model = hepgof.unbinned(events[events < 180], (100, 180), background=Exponential())
+    >>> round(hepgof.fit(model).values["events.norm1"]), int((events < 180).sum())
+    (295, 295)
     """
     low, high = _ranges(range, "range")[0]
     windows = np.empty((0, 2)) if blind is None else _ranges(blind, "blind")

@@ -62,6 +62,14 @@ def measurements(
         The numbers of the points to hide, a mask, or a range ``(low, high)`` of `x`.
     name
         The name of the channel.
+
+    Examples
+    --------
+    >>> y = [1.1, 1.9, 3.0]
+    >>> model = hepgof.measurements(y, errors=0.1, x=[0, 1, 2], function=Polynomial(1))
+    >>> result = hepgof.fit(model)
+    >>> round(result.deviance, 2), result.ndof
+    (1.5, 1)
     """
     values = as_floats(y, "y")
     if values.ndim != 1 or not values.size:

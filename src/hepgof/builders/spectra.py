@@ -64,6 +64,15 @@ def spectrum(
         and ``"neyman"`` minimise those chi-squares, which bias the yield.
     centres
         Take each shape at the bin centres, as RooFit does, and do not integrate it.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
+    >>> result = hepgof.fit(model)
+    >>> round(result.values["mu"], 1), round(result.errors["mu"], 1)
+    (1.1, 0.2)
     """
     histogram = read_spectrum(data, "the data")
     refuse_size(histogram.values.size)

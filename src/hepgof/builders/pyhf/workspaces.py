@@ -62,6 +62,12 @@ def from_pyhf(
         ``(low, high)`` or a list of bin numbers.
     measurement
         The name of the workspace's measurement to use; by default its first.
+
+    Examples
+    --------
+    >>> model = hepgof.from_pyhf(hepgof.examples.workspace())
+    >>> model.channels, model.poi
+    (['CR', 'SR'], 'mu')
     """
     samples: Samples
     if isinstance(source, Mapping):
