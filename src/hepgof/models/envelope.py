@@ -31,6 +31,15 @@ class Envelope:
         or ``"akaike"`` for 2. The default of 1 is Combine's. With ``"pvalue"`` the
         deviance becomes the one that has the same chi-square tail probability without
         any fitted parameter.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> peak = Gaussian(125, 1.5, events=150)
+    >>> background = hepgof.Envelope([PowerLaw(), Exponential()])
+    >>> model = hepgof.spectrum(data, background=background, signal=peak)
+    >>> hepgof.fit(model).choice
+    {'spectrum': 'PowerLaw(1)'}
     """
 
     def __init__(

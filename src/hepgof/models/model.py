@@ -34,37 +34,89 @@ class Model:
 
     @property
     def parameters(self) -> list[str]:
-        """The names of the parameters; from pyhf, its ``par_names``."""
+        """The names of the parameters; from pyhf, its ``par_names``.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> model.parameters
+        ['mu']
+        """
         return self._problem.parameters
 
     @property
     def pois(self) -> tuple[str, ...]:
-        """The names of the parameters of interest."""
+        """The names of the parameters of interest.
+
+        Examples
+        --------
+        >>> edges = [0, 1, 2]
+        >>> signals = {"ggH": ([10, 2], edges), "VBF": ([1, 5], edges)}
+        >>> hepgof.from_histograms(([50, 20], edges), ([61, 27], edges), signal=signals).pois
+        ('mu_ggH', 'mu_VBF')
+        """
         return self._problem.pois
 
     @property
     def poi(self) -> str | None:
-        """The first parameter of interest, which methods take by default; or None."""
+        """The first parameter of interest, which methods take by default; or None.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> model.poi, hepgof.from_histograms(background, data).poi
+        ('mu', None)
+        """
         return self._problem.poi
 
     @property
     def channels(self) -> list[str]:
-        """The names of the channels."""
+        """The names of the channels.
+
+        Examples
+        --------
+        >>> hepgof.from_pyhf(hepgof.examples.workspace()).channels
+        ['CR', 'SR']
+        """
         return self._problem.channels
 
     @property
     def data(self) -> Floats:
-        """The counts of all channels, then the auxiliary data. Blind bins hold 0."""
+        """The counts of all channels, then the auxiliary data. Blind bins hold 0.
+
+        Examples
+        --------
+        >>> edges = [0, 1, 2, 3]
+        >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+        >>> hepgof.from_histograms(prediction, data, blind=(1, 2)).data.tolist()
+        [95.0, 0.0, 100.0]
+        """
         return self._problem.data
 
     @property
     def blind(self) -> Bools:
-        """Which bins are blind."""
+        """Which bins are blind.
+
+        Examples
+        --------
+        >>> edges = [0, 1, 2, 3]
+        >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+        >>> hepgof.from_histograms(prediction, data, blind=(1, 2)).blind.tolist()
+        [False, True, False]
+        """
         return self._problem.blind
 
     @property
     def notes(self) -> tuple[str, ...]:
-        """How the input was understood, for the headings of results."""
+        """How the input was understood, for the headings of results.
+
+        Examples
+        --------
+        >>> hepgof.from_histograms(hepgof.examples.coffea(), "data", signal="zprime").notes
+        ('the prediction stores variances: each bin has a statistical nuisance',)
+        """
         return self._problem.notes
 
     def fix(self, values: Mapping[str, float | None] | None) -> "Model":
@@ -72,6 +124,13 @@ class Model:
 
         The name of a per-bin modifier stands for all its components. A fixed value
         may lie outside the parameter's bounds.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> round(hepgof.fit(model.fix({"mu": 0})).deviance, 1)
+        8.2
         """
         return Model(self._problem.fix(values))
 
@@ -83,15 +142,40 @@ class Model:
         choice
             A member's name or position, for every envelope; or a mapping from the
             envelopes' names to those, as in `FitResult.choice`.
+
+        Examples
+        --------
+        >>> data = hepgof.examples.diphoton()
+        >>> peak = Gaussian(125, 1.5, events=150)
+        >>> background = hepgof.Envelope([PowerLaw(), Exponential()])
+        >>> model = hepgof.spectrum(data, background=background, signal=peak)
+        >>> round(hepgof.fit(model.choose("Exponential(1)")).deviance - hepgof.fit(model).deviance)
+        34
         """
         return Model(self._problem.choose(choice))
 
     def with_data(self, data: ArrayLike) -> "Model":
-        """Return the model with other data: the counts, with or without auxiliary data."""
+        """Return the model with other data: the counts, with or without auxiliary data.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> round(hepgof.fit(model.with_data([120])).values["mu"], 2)
+        2.0
+        """
         return Model(self._problem.with_data(data))
 
     def expected(self, values: Mapping[str, float] | ArrayLike, *, choice: Any = None) -> Floats:
-        """Return the expectation of `data` at the given parameter values."""
+        """Return the expectation of `data` at the given parameter values.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> model.expected({"mu": 2}).tolist()
+        [120.0]
+        """
         problem = self._problem
         point = problem.point(values, choice)[None]
         return np.append(problem.objective.expected(point), problem.constraints.expected(point))
@@ -121,6 +205,14 @@ class Model:
         -------
         numpy.ndarray
             Of shape ``(size, len(data))``. Blind bins hold 0.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> toys = model.sample({"mu": 2}, size=10_000)
+        >>> toys.shape, round(float(toys.mean()))
+        ((10000, 1), 120)
         """
         problem = self._problem
         point = problem.point(values, choice)[None]
@@ -145,6 +237,14 @@ class Model:
         choice
             The member to fix each envelope at, as for `choose`. Pass `FitResult.choice`
             for the best one.
+
+        Examples
+        --------
+        >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+        >>> model = hepgof.from_histograms(background, data, signal=signal)
+        >>> pdf, counts = model.to_pyhf()
+        >>> pdf.expected_data([2.0]).tolist(), counts
+        ([120.0], [130.0])
         """
         from hepgof.models.to_pyhf import export
 
