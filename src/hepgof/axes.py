@@ -12,7 +12,16 @@ from hepgof.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """The edges of consecutive bins, with the axis's name and label."""
+    """The edges of consecutive bins, with the axis's name and label.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3]
+    >>> prediction, data = ([100, 100, 100], edges), ([95, 150, 100], edges)
+    >>> (channel,) = hepgof.fit(prediction, data).channels.values()
+    >>> len(channel.axes[0]), channel.axes[0].edges.tolist()
+    (3, [0.0, 1.0, 2.0, 3.0])
+    """
 
     edges: Floats
     name: str = ""

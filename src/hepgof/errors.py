@@ -5,11 +5,31 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """The input cannot be used. The message names the cause."""
+    """The input cannot be used. The message names the cause.
+
+    Examples
+    --------
+    >>> try:
+    ...     hepgof.measurements([9.0, 11.0], errors=-1)
+    ... except hepgof.InputError as error:
+    ...     print(error)
+    errors, entry 0: -1 is not positive
+    """
 
 
 class FitError(RuntimeError):
-    """A fit, or a set of toys, cannot be trusted."""
+    """A fit, or a set of toys, cannot be trusted.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
+    >>> model = hepgof.from_histograms(background, data, signal=signal)
+    >>> try:
+    ...     hepgof.fit(model, fixed={"mu": -20})
+    ... except hepgof.FitError as error:
+    ...     print("bin 0 expects -100" in str(error))
+    True
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -6,7 +6,13 @@ import numpy as np
 
 
 def workspace(seed: int = 1) -> dict[str, Any]:
-    """Return a pyhf workspace with a signal region and a control region, and no true signal."""
+    """Return a pyhf workspace with a signal region and a control region, and no true signal.
+
+    Examples
+    --------
+    >>> [channel["name"] for channel in hepgof.examples.workspace()["channels"]]
+    ['CR', 'SR']
+    """
     rng, x = np.random.default_rng(seed), np.linspace(0, 1, 12)
     channels, observations = [], []
     for name, size, signal in (("CR", 900, 0), ("SR", 150, 14)):
@@ -49,7 +55,13 @@ def workspace(seed: int = 1) -> dict[str, Any]:
 
 
 def diphoton(bins: int = 80, seed: int = 1) -> Any:
-    """Return a ``hist.Hist`` of 12,000 falling events, and 150 in a 1.5 GeV peak at 125 GeV."""
+    """Return a ``hist.Hist`` of 12,000 falling events, and 150 in a 1.5 GeV peak at 125 GeV.
+
+    Examples
+    --------
+    >>> hepgof.examples.diphoton(bins=4).axes["mass"].edges.tolist()
+    [100.0, 120.0, 140.0, 160.0, 180.0]
+    """
     import hist
 
     rng = np.random.default_rng(seed)
@@ -63,6 +75,11 @@ def coffea(seed: int = 1) -> Any:
 
     Its axes are ``dataset`` (``data``, ``top``, ``jets`` and the signal ``zprime``),
     ``region``, ``systematic`` and ``pt``.
+
+    Examples
+    --------
+    >>> list(hepgof.examples.coffea().axes["systematic"])
+    ['nominal', 'JESUp', 'JESDown', 'btag_up', 'btag_down']
     """
     import hist
 

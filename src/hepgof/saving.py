@@ -29,6 +29,13 @@ def save(result: Result, path: PathLike) -> None:
     """Write a result as JSON, with its toys, seed, settings and versions.
 
     The file appears whole or not at all. It holds no code, and nothing from blind bins.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> hepgof.save(hepgof.gof(model, toys=100, seed=7), "gof.json")
+    >>> hepgof.load("gof.json").provenance.seeds
+    (7,)
     """
     write_file(path, to_json(result).encode())
 
@@ -42,7 +49,15 @@ def to_json(result: Result) -> str:
 
 
 def load(path: PathLike) -> Any:
-    """Read a result that `save` wrote."""
+    """Read a result that `save` wrote.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> hepgof.save(hepgof.fit(model), "fit.json")
+    >>> round(hepgof.load("fit.json").deviance, 3)
+    2.0
+    """
     saved = read_json(path)
     if not isinstance(saved, dict) or saved.get("format") != "hepgof":
         raise InputError(f"{path} is not a result saved by hepgof")

@@ -39,19 +39,36 @@ def saturated(observed: ArrayLike, expected: ArrayLike) -> Any:
 
     It is minus twice the logarithm of the Poisson likelihood over that of the
     saturated model, in which every bin expects what it holds.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.saturated([12, 5], [10, 10])), 3)
+    3.444
     """
     return _reduce(deviances, observed, expected)
 
 
 def pearson(observed: ArrayLike, expected: ArrayLike) -> Any:
-    """Return Pearson's chi-square, ``sum((n - nu)^2 / nu)``."""
+    """Return Pearson's chi-square, ``sum((n - nu)^2 / nu)``.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.pearson([12, 5], [10, 10])), 3)
+    2.9
+    """
     n, nu = _pair(observed, expected)
     with np.errstate(divide="ignore"):
         return np.divide((n - nu) ** 2, nu, np.zeros(n.shape), where=n != nu).sum(axis=-1)
 
 
 def neyman(observed: ArrayLike, expected: ArrayLike) -> Any:
-    """Return Neyman's chi-square, ``sum((n - nu)^2 / n)``, skipping empty bins."""
+    """Return Neyman's chi-square, ``sum((n - nu)^2 / n)``, skipping empty bins.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.neyman([12, 5], [10, 10])), 3)
+    5.333
+    """
     n, nu = _pair(observed, expected)
     return np.divide((n - nu) ** 2, n, np.zeros(n.shape), where=n > 0).sum(axis=-1)
 
@@ -61,6 +78,11 @@ def ks(observed: ArrayLike, expected: ArrayLike) -> Any:
 
     ``E`` and ``F`` are the cumulatives of the data and of the model at the upper bin
     edges, each normalised to 1. There is no factor ``sqrt(N)``. Without events it is 0.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.ks([12, 5], [10, 10])), 3)
+    0.206
     """
     return _reduce(ks_distances, observed, expected)
 
@@ -69,12 +91,24 @@ def ad(observed: ArrayLike, expected: ArrayLike) -> Any:
     """Return the Anderson-Darling statistic, ``N sum((E - F)^2 dF / (F (1 - F)))``.
 
     The cumulatives are those of `ks`. Terms with ``F`` at 0 or 1 are skipped.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.ad([12, 5], [10, 10])), 3)
+    1.441
     """
     return _reduce(ad_distances, observed, expected)
 
 
 class Runs(NamedTuple):
-    """A number of runs, with its mean and variance over all orders of the same signs."""
+    """A number of runs, with its mean and variance over all orders of the same signs.
+
+    Examples
+    --------
+    >>> runs, mean, variance = hepgof.stats.count_runs([12, 13, 11, 8, 9, 7], [10] * 6)
+    >>> int(runs), float(mean), round(float(variance), 2)
+    (2, 4.0, 1.2)
+    """
 
     runs: Any
     mean: Any
@@ -88,17 +122,36 @@ class Runs(NamedTuple):
 
 
 def count_runs(observed: ArrayLike, expected: ArrayLike) -> Runs:
-    """Count the runs of equal sign in ``n - nu``. Bins that agree exactly are skipped."""
+    """Count the runs of equal sign in ``n - nu``. Bins that agree exactly are skipped.
+
+    Examples
+    --------
+    >>> int(hepgof.stats.count_runs([12, 13, 11, 8, 9, 7], [10] * 6).runs)
+    2
+    """
     return Runs(*np.moveaxis(_reduce(run_counts, observed, expected, 3), -1, 0))
 
 
 def runs(observed: ArrayLike, expected: ArrayLike) -> Any:
-    """Return the z of the Wald-Wolfowitz runs test. Too few runs make it negative."""
+    """Return the z of the Wald-Wolfowitz runs test. Too few runs make it negative.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.runs([12, 13, 11, 8, 9, 7], [10] * 6)), 3)
+    -1.826
+    """
     return count_runs(observed, expected).z
 
 
 class Window(NamedTuple):
-    """The bins ``start:stop``, and the deviance of their summed counts."""
+    """The bins ``start:stop``, and the deviance of their summed counts.
+
+    Examples
+    --------
+    >>> deviance, start, stop = hepgof.stats.largest_window([10, 9, 20, 22, 11], [10] * 5)
+    >>> round(float(deviance), 1), int(start), int(stop)
+    (18.3, 2, 4)
+    """
 
     deviance: Any
     start: Any
@@ -110,13 +163,25 @@ def largest_window(observed: ArrayLike, expected: ArrayLike) -> Window:
 
     Every position is tried with every width up to 8 bins, then with widths that
     grow by a quarter each time, up to the whole range.
+
+    Examples
+    --------
+    >>> window = hepgof.stats.largest_window([10, 9, 20, 22, 11], [10] * 5)
+    >>> int(window.start), int(window.stop)
+    (2, 4)
     """
     found = _reduce(scan_windows, observed, expected, 3)
     return Window(found[..., 0][()], found[..., 1].astype(int)[()], found[..., 2].astype(int)[()])
 
 
 def window(observed: ArrayLike, expected: ArrayLike) -> Any:
-    """Return the deviance of the `largest_window`."""
+    """Return the deviance of the `largest_window`.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.window([10, 9, 20, 22, 11], [10] * 5)), 3)
+    18.323
+    """
     return largest_window(observed, expected).deviance
 
 
@@ -124,6 +189,11 @@ def residuals(observed: ArrayLike, expected: ArrayLike) -> Any:
     """Return signed Poisson significances, from the mid-p tail probability of each bin.
 
     Unlike ``(n - nu) / sqrt(n)`` they keep their meaning at low counts.
+
+    Examples
+    --------
+    >>> hepgof.stats.residuals([20, 10, 3], [10, 10, 10]).round(1).tolist()
+    [2.8, 0.1, -2.5]
     """
     n, nu = _pair(observed, expected)
     filled = np.maximum(n, 1e-300)
@@ -139,7 +209,13 @@ def residuals(observed: ArrayLike, expected: ArrayLike) -> Any:
 
 
 def chi2_pvalue(statistic: ArrayLike, ndof: ArrayLike) -> Any:
-    """Return the upper tail probability of the chi-square distribution."""
+    """Return the upper tail probability of the chi-square distribution.
+
+    Examples
+    --------
+    >>> round(float(hepgof.stats.chi2_pvalue(3.84, 1)), 3)
+    0.05
+    """
     return special.chdtrc(ndof, np.maximum(statistic, 0))
 
 

@@ -50,6 +50,7 @@ def rounded(value: float | None, error: float | None, digits: int = 0) -> str:
 
     Examples
     --------
+    >>> from hepgof.tables import rounded
     >>> rounded(125.36271, 0.0392), rounded(12034.7, 110)
     ('125.363', '12030')
     """

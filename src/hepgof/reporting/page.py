@@ -43,6 +43,12 @@ def report(
         The call that reproduces the results, to be printed at the end.
     concerns
         Further lines for the verdict, on what needs a look.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> hepgof.report([hepgof.fit(model)], "fit.html", title="The mean").name
+    'fit.html'
     """
     named = _named(results)
     tables = [_tables(result) for _, result in named]

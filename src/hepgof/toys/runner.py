@@ -45,6 +45,13 @@ class Running(TypedDict, total=False):
         Whether to show a progress bar; by default on long runs in a terminal or notebook.
     checkpoint
         A file that keeps each block of toys as it finishes. The same call resumes from it.
+
+    Examples
+    --------
+    >>> model = hepgof.measurements([9.0, 10.0, 11.0, 10.0], errors=1)
+    >>> first = hepgof.gof(model, toys=200, workers=1, checkpoint="toys.part")
+    >>> first.pvalue == hepgof.gof(model, toys=200, progress=False).pvalue
+    True
     """
 
     workers: int | None
