@@ -66,7 +66,7 @@ def from_histograms(
     --------
     >>> h = hepgof.examples.coffea()  # axes: dataset, region, systematic, pt
     >>> model = hepgof.from_histograms(h, "data", signal="zprime")
-    >>> model.channels, model.parameters[:3]
+    >>> model.channels, [name for name in model.parameters if "staterror" not in name]
     (['electron', 'muon'], ['mu', 'JES', 'btag'])
     """
     samples, observed = _datasets(named_samples(prediction, "prediction"), data)
