@@ -120,6 +120,18 @@ def at_bound(problem: Problem, points: Floats, data: Floats) -> Bools:
     return np.asarray(found)
 
 
+def held_by_bound(problem: Problem, points: Floats, data: Floats) -> Bools:
+    """Say which of the parameters `at_bound` a reader should hear of.
+
+    A factor whose Poisson datum is 0, as in an empty simulated bin, is measured to be 0.
+    """
+    found, constraints = at_bound(problem, points, data), problem.constraints
+    auxiliary = data[:, data.shape[1] - constraints.columns.size :]
+    vanishes = points[:, constraints.columns] < TOUCHING * constraints.widths
+    found[:, constraints.columns] &= ~(constraints.poisson & (auxiliary == 0) & vanishes)
+    return found
+
+
 def migrad(cost: Deviance, *, strategy: int = 0) -> Any:
     """Run MIGRAD from the cost's point with the gradient, and return the ``iminuit.Minuit``."""
     import iminuit

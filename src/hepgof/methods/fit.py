@@ -15,7 +15,7 @@ from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
-from hepgof.fitting.minuit import Deviance, at_bound, migrad
+from hepgof.fitting.minuit import Deviance, held_by_bound, migrad
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import envelope_error
@@ -79,7 +79,12 @@ class ChannelFit:
         axes = (
             hist.axis.Variable(a.edges, name=a.name, label=a.label, flow=False) for a in self.axes
         )
-        return hist.Hist(*axes, data=self.expected.reshape([len(axis) for axis in self.axes]))
+        shape = [len(axis) for axis in self.axes]
+        found: Any = hist.Hist(*axes, data=self.expected.reshape(shape))
+        # hist calls an axis without a name or a label "Axis 0".
+        for axis, own in zip(found.axes, self.axes, strict=True):
+            axis.label = own.label
+        return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,7 +114,8 @@ class FitResult(Result):
     notes
         What the parameter of interest did, and how the input was understood.
     at_bound
-        The floating parameters that ended at one of their bounds.
+        The floating parameters that ended at one of their bounds, except factors that
+        rest at 0 because their Poisson constraint counted nothing.
 
     Examples
     --------
@@ -294,7 +300,7 @@ def _widen(
 
 
 def _resting(problem: Problem, point: Floats) -> tuple[str, ...]:
-    columns = at_bound(problem, point[None], problem.observed)[0].nonzero()[0]
+    columns = held_by_bound(problem, point[None], problem.observed)[0].nonzero()[0]
     return tuple(problem.specs[column].name for column in columns)
 
 
@@ -441,7 +447,7 @@ def fit_many(
                 "values": fitted.values,
                 "deviance": fitted.deviance,
                 "converged": fitted.converged,
-                "resting": at_bound(problem, fitted.values, rows),
+                "resting": held_by_bound(problem, fitted.values, rows),
             }
         )
 

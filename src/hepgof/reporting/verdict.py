@@ -1,13 +1,13 @@
 """What passed and what needs a look, in plain words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from hepgof.errors import InputError
+from hepgof.errors import FitError, InputError
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.methods.fit import FitResult
-from hepgof.methods.gof.outliers import Rejection
+from hepgof.methods.fit import FitResult, ManyFits
+from hepgof.methods.gof.outliers import ManyRejections, Rejection
 from hepgof.methods.gof.result import TOO_GOOD, GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import HypothesisTest, Limit
@@ -16,8 +16,8 @@ from hepgof.methods.search.significance import Significance
 from hepgof.methods.search.wording import cls_text, limit_text, z_text
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
-from hepgof.methods.selection.orders import Selection
-from hepgof.tables import interval, number
+from hepgof.methods.selection.orders import UNFITTED, Selection
+from hepgof.tables import interval, listed, measured, number, rounded
 
 THRESHOLD = 0.05
 LARGE_PULL = 2.0
@@ -36,6 +36,54 @@ def _check(passed: bool, text: str) -> Finding:
 
 def findings(result: Any) -> Iterator[Finding]:
     """Say what a result means."""
+    yield from _conclusions(result)
+    if resting := [*dict.fromkeys(_resting(result))]:
+        yield Finding("look", f"At a bound: {listed(resting)}.")
+    parts: dict[str, list[str]] = {}
+    for part, reason in _failures(result):
+        parts.setdefault(reason.rstrip("."), []).append(part)
+    for reason, names in parts.items():
+        yield Finding("look", f"{listed(names)}: {reason}.")
+
+
+def _resting(result: Any) -> Iterable[str]:
+    """Return the parameters at a bound, in the fits on which the result rests."""
+    match result:
+        case FitResult() | ManyFits() | ManyRejections():
+            return result.at_bound
+        case GofResult() | Rejection() | ScanResult() | Significance():
+            return _resting(result.fit)
+        case Comparison():
+            fits = {"null": result.null, "alternative": result.alternative}
+            return [f"{name} of the {role}" for role, fit in fits.items() for name in fit.at_bound]
+        case Selection(chosen=step) if step:
+            return [f"{name} of {step.label}" for name in _resting(step.fit)]
+        case EnvelopeSelection():
+            return [name for each in result.selections.values() for name in _resting(each)]
+    return ()
+
+
+def _failures(result: Any) -> Iterable[tuple[str, str]]:
+    """Return the parts that are missing or left out, each with its reason."""
+    match result:
+        case Selection():
+            return [(step.label, step.reason) for step in result.steps if step.fit is None]
+        case EnvelopeSelection():
+            return [(c.label, c.reason) for c in result.candidates if c.reason.startswith(UNFITTED)]
+        case BiasStudy():
+            return result.failures.items()
+        case SpuriousSignal():
+            return [(row.name, row.reason) for row in result.rows if row.reason]
+        case ScanResult():
+            members = {name: each.reason for name, each in result.members.items() if each.reason}
+            return (members | result.failures).items()
+        case MassScan():
+            remarks = zip(result.masses, result.reasons, strict=False)
+            return [(f"mass {mass:g}", reason) for mass, reason in remarks if reason]
+    return ()
+
+
+def _conclusions(result: Any) -> Iterator[Finding]:
     match result:
         case GofResult():
             yield from _of_gof(result)
@@ -44,39 +92,21 @@ def findings(result: Any) -> Iterator[Finding]:
         case Selection():
             doubtful = any(step.borderline for step in result.steps)
             remark = "; more toys might change that" * doubtful
-            yield _check(result.order is not None and not doubtful, f"{result.reason}{remark}.")
+            passed = result.order is not None and not (doubtful or result.poor_fit)
+            yield _check(passed, f"{result.reason}{remark}.")
         case EnvelopeSelection():
-            chosen = any(each.order is not None for each in result.selections.values())
-            remark = "" if chosen else "; no order of any family passes the selection"
-            yield _check(
-                chosen, f"The envelope holds {', '.join(result.members) or 'nothing'}{remark}."
-            )
+            yield _of_envelope(result)
         case BiasStudy():
-            rows = [row for row in result.rows if row.fit == result.rows[0].fit]
-            worst = max(rows, key=lambda row: (not row.passed, abs(row.mean_pull)))
-            lowest = min(row.coverage for row in rows)
-            yield _check(
-                result.passed,
-                f"The worst mean pull is {worst.mean_pull:+.2f} ({worst.verdict}), for "
-                f"{worst.truth} with a signal of {worst.injected:g}. The 68% interval covers "
-                f"{lowest:.0%} or more.",
-            )
+            yield _of_bias(result)
         case SpuriousSignal():
             name = result.chosen.name if result.chosen else "No function"
             yield _check(result.chosen is not None, f"{name} passes the spurious-signal test.")
         case Rejection():
             yield _check(not result.rejected, f"{len(result.rejected)} outlier(s) were rejected.")
         case Comparison():
-            pvalue = result.asymptotic_pvalue if result.pvalue is None else result.pvalue
-            yield Finding("result", f"The null hypothesis has a p-value of {number(pvalue, 2)}.")
+            yield _of_comparison(result)
         case ScanResult():
-            try:
-                ends = " and ".join(interval(each) for each in result.segments())
-                yield Finding(
-                    "result", f"{result.parameter} = {result.best:.3g}, within {ends} at 68%."
-                )
-            except InputError as error:
-                yield Finding("look", f"The scan gives no interval: {error}.")
+            yield _of_scan(result)
         case Significance():
             yield from _of_significance(result)
         case Limit():
@@ -91,8 +121,41 @@ def findings(result: Any) -> Iterator[Finding]:
                 yield Finding("result", f"The scan has its {result.excess}.")
             elif result.statistics is None:
                 yield Finding("result", "The scan is blind, and gives what is expected.")
-            if count := sum(map(bool, result.reasons)):
-                yield Finding("look", f"The scan has a remark at {count} of its masses.")
+
+
+def _of_envelope(result: EnvelopeSelection) -> Finding:
+    chosen = any(each.order is not None for each in result.selections.values())
+    remark = "" if chosen else "; no order of any family passes the selection"
+    text = f"The envelope holds {', '.join(result.members) or 'nothing'}{remark}."
+    return _check(chosen and not result.poor_fit, "The fit is poor. " * result.poor_fit + text)
+
+
+def _of_bias(result: BiasStudy) -> Finding:
+    rows = [row for row in result.rows if row.fit == result.rows[0].fit]
+    worst = max(rows, key=lambda row: (not row.passed, abs(row.bias)))
+    return _check(
+        result.passed,
+        f"The worst bias is {measured(worst.bias, worst.bias_error)} standard deviations "
+        f"({worst.verdict}), for {worst.truth} with a true value of {worst.injected:g}. "
+        f"The 68% interval covers {min(row.coverage for row in rows):.0%} or more.",
+    )
+
+
+def _of_comparison(result: Comparison) -> Finding:
+    pvalue = result.asymptotic_pvalue if result.pvalue is None else result.pvalue
+    if pvalue is None:
+        return Finding("look", f"The comparison needs toys. {result.reason or ''}".strip())
+    return Finding("result", f"The null hypothesis has a p-value of {number(pvalue, 2)}.")
+
+
+def _of_scan(result: ScanResult) -> Finding:
+    try:
+        stretches = result.segments()
+    except (InputError, FitError) as error:
+        return Finding("look", f"The scan gives no interval: {error}.")
+    best = rounded(result.best, (stretches[-1].high - stretches[0].low) / 2)
+    ends = " and ".join(map(interval, stretches))
+    return Finding("result", f"{result.parameter} = {best}, within {ends} at 68%.")
 
 
 def _of_significance(result: Significance) -> Iterator[Finding]:
@@ -142,7 +205,6 @@ def _of_gof(result: GofResult) -> Iterator[Finding]:
 def _of_pulls(fit: FitResult) -> Iterator[Finding]:
     large = [f"{name} ({pull:+.1f})" for name, pull in fit.pulls.items() if abs(pull) > LARGE_PULL]
     if large:
-        more = f" and {len(large) - 8} more" * (len(large) > 8)
-        yield Finding("look", f"Pulled by more than 2 sigma: {', '.join(large[:8])}{more}.")
+        yield Finding("look", f"Pulled by more than 2 sigma: {listed(large)}.")
     elif fit.constraints:
         yield Finding("passed", "No nuisance is pulled by more than 2 sigma.")

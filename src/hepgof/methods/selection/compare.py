@@ -21,7 +21,7 @@ from hepgof.methods.selection.pairs import (
     no_worse_than,
 )
 from hepgof.models.channel import Blind
-from hepgof.tables import Table, interval, number
+from hepgof.tables import Table, interval, listed, number
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
 from hepgof.toys.runner import Running, check_toys, run_toys
 
@@ -148,6 +148,7 @@ class Comparison(Result):
         fits = (("null", self.null), ("alternative", self.alternative))
         heading = [
             f"{name}: deviance {fit.deviance:.3f} for {fit.ndof} degrees of freedom"
+            + f"; at a bound: {listed(fit.at_bound)}" * bool(fit.at_bound)
             for name, fit in fits
         ]
         heading.append(

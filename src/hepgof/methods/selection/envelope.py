@@ -15,7 +15,7 @@ from hepgof.methods.selection.families import (
     with_fixed,
 )
 from hepgof.methods.selection.ladder import Ladder, Verdict, fit_level
-from hepgof.methods.selection.orders import Selection, climb
+from hepgof.methods.selection.orders import UNFITTED, Selection, bound_notes, climb
 from hepgof.methods.selection.rules import Rule
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import Envelope, read_penalty
@@ -118,6 +118,8 @@ class EnvelopeSelection(Result):
             for name, each in self.selections.items()
             if each.order is None or each.poor_fit
         ]
+        steps = (step for each in self.selections.values() for step in each.steps)
+        notes += bound_notes(step for step in steps if step.label in self.members)
         return [Table("Envelope", columns, rows, heading, notes, (0, 3, 4))]
 
 
@@ -232,7 +234,7 @@ class _Applicant(NamedTuple):
     def admit(self, cut: float) -> tuple[bool, str]:
         """Say whether it enters if a fit needs a p-value above `cut`, and why."""
         if not isinstance(self.entry.problem, Problem):
-            return False, f"cannot be fitted: {self.entry.problem}"
+            return False, f"{UNFITTED}: {self.entry.problem}"
         if self.entry.order == self.chosen:
             return True, "the family's chosen order"
         if self.gof.pvalue is None:

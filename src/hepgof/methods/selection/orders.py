@@ -23,8 +23,11 @@ from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
-from hepgof.tables import Table, number
+from hepgof.tables import Table, listed, number
 from hepgof.toys.runner import Running, check_toys
+
+UNFITTED = "cannot be fitted"
+"""How the reason starts for an order without a fit."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +149,8 @@ class Selection(Result):
             else "asymptotic p-values"
         )
         heading = [self.reason, f"rule {self.rule}, {basis}"]
-        return [Table("Order selection", columns, rows, heading, self._gaps(), (0, 8))]
+        notes = [*self._gaps(), *bound_notes(self.steps)]
+        return [Table("Order selection", columns, rows, heading, notes, (0, 8))]
 
     def _gaps(self) -> list[str]:
         """Say why p-values are missing, once for each reason."""
@@ -158,6 +162,15 @@ class Selection(Result):
                     key = f"No {kind} for the {what}", test.reason
                     labels.setdefault(key, []).append(step.label)
         return [f"{what} {', '.join(each)}: {why}." for (what, why), each in labels.items()]
+
+
+def bound_notes(steps: Iterable[Step]) -> list[str]:
+    """Name the parameters that ended at a bound, in a line for each order that has any."""
+    return [
+        f"{step.label}: at a bound: {listed(step.fit.at_bound)}"
+        for step in steps
+        if step.fit and step.fit.at_bound
+    ]
 
 
 def select_model(
@@ -225,11 +238,11 @@ def select_model(
     built = {label: as_problem(model, blind=blind) for label, model in named.items()}
     require_same_data(built)
     fitted = fix_where_present(list(built.values()), fixed)
-    listed = (
+    rungs = (
         Entry(i, str(label), Model(problem), problem)
         for i, (label, problem) in enumerate(zip(built, fitted, strict=True))
     )
-    return climb("select_model", Ladder(listed, rule, toys, seed, running), chooser)
+    return climb("select_model", Ladder(rungs, rule, toys, seed, running), chooser)
 
 
 def select_order(
@@ -274,8 +287,8 @@ def select_order(
     check_toys(toys, seed, running)
     chooser = Rule(rule, threshold, look_ahead, own_range=orders is None)
     shapes, build = family_shapes(family, orders), model_builder(data, signal, blind)
-    (listed,) = with_fixed([entries(shapes, build, chooser.sizes)], fixed)
-    return climb("select_order", Ladder(listed, rule, toys, seed, running), chooser)
+    (rungs,) = with_fixed([entries(shapes, build, chooser.sizes)], fixed)
+    return climb("select_order", Ladder(rungs, rule, toys, seed, running), chooser)
 
 
 def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
@@ -290,7 +303,7 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
     steps = []
     for order, label, shape, problem in ladder.tried:
         if not isinstance(problem, Problem):
-            reason, blank = f"cannot be fitted: {problem}", Verdict()
+            reason, blank = f"{UNFITTED}: {problem}", Verdict()
             steps.append(Step(order, label, None, None, blank, blank, False, reason, None, shape))
         elif order in tested:
             rung, (gof, step, reason, borderline) = tested[order]
