@@ -103,12 +103,17 @@ def order(job: Any, look_ahead: int, toys: int) -> Any:
 @click.option("--parameter", help="What to scan.  [default: the parameter of interest]")
 @click.option("--points", type=int, help="Number of points.  [default: 100]")
 @click.option(
-    "--fc-toys", type=int, default=0, help="Toys at each point, for Feldman-Cousins intervals."
+    "--fc-toys",
+    type=int,
+    help="Toys at each point, for Feldman-Cousins intervals; 0 for Wilks' theorem.  "
+    "[default: toys if the events are few]",
 )
 @options.toys(2000, "Toys for each step of the order selection.")
 @options.output
 @_method
-def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, toys: int) -> Any:
+def envelope(
+    job: Any, parameter: str | None, points: int | None, fc_toys: int | None, toys: int
+) -> Any:
     """Build the envelopes, and scan the signal strength.
 
     On blind data it stops at the envelope.
@@ -140,9 +145,9 @@ def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, 
     "injected",
     type=float,
     multiple=True,
-    default=[0, 1],
-    help="A true signal strength.",
+    help="A true value of the parameter.  [default: 0 and 1 for a signal strength]",
 )
+@click.option("--parameter", help="What to study.  [default: the parameter of interest]")
 @click.option("--singles", is_flag=True, help="Also fit with each member alone.")
 @click.option("--also-penalty", "penalties", multiple=True, help="Also fit with this penalty.")
 @click.option("--rebuild", is_flag=True, help="Also build the envelope anew in each toy.")
@@ -150,12 +155,13 @@ def envelope(job: Any, parameter: str | None, points: int | None, fc_toys: int, 
 @options.output
 @_method
 def bias(job: Any, truths: list[str], penalties: list[str], rebuild: bool, **settings: Any) -> Any:
-    """Measure the bias and the coverage of the signal strength."""
+    """Measure the bias and the coverage of the signal strength, or of another parameter."""
     from hepgof.cli.arguments import number_or_word
 
     return hepgof.bias_study(
         job.model(),
         truths={t: {name: job.piece(t, name) for name in job.histograms} for t in truths} or None,
+        injected=settings.pop("injected") or None,
         penalties=map(number_or_word, penalties),
         rebuild=job.family_functions(next(iter(job.histograms))) if rebuild else None,
         fixed=job.fixed,

@@ -69,7 +69,7 @@ def _refuse_unread(content: Mapping[str, Any], known: Sequence[str], what: str) 
         if listed and key not in known:
             raise InputError(
                 f"{what} has numbers under the unknown key {key!r}, which would be ignored; "
-                f"the keys that are read are {', '.join(map(repr, known))}"
+                f"remove it, or move them to a key that is read: {', '.join(map(repr, known))}"
             )
 
 

@@ -152,7 +152,8 @@ class Job:
         """Return the model, with other `signals` if they are given."""
         selections = self.selections
         if self.is_workspace:
-            spec, hidden = patched(self._sources[0], self.patches), [*self.blind_channels] or None
+            spec = patched(self._sources[0], self.patches, self.measurement)
+            hidden = [*self.blind_channels] or None
             return hepgof.from_pyhf(spec, measurement=self.measurement, blind=hidden)
         if self.predictions and (self.backgrounds or self.signals):
             raise InputError("--prediction stands alone, without --background or --signal")

@@ -71,7 +71,7 @@ def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str
             "Bias", hepgof.bias_study, **job.toy_options | {"toys": max(job.toy_options["toys"], 2)}
         )
         if not model.blind.any():
-            attempt("Interval", hepgof.scan)
+            attempt("Interval", hepgof.scan, **running)
     if not job.is_workspace or model.blind.any():
         attempt("Significance", hepgof.significance, **running)
         attempt("Limit", hepgof.upper_limit, **running)

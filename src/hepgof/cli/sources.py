@@ -57,7 +57,9 @@ def is_workspace(source: Mapping[Any, Any]) -> bool:
     return not any(isinstance(each, Histogram) for each in source.values())
 
 
-def patched(workspace: dict[str, Any], patches: Sequence[str]) -> dict[str, Any]:
+def patched(
+    workspace: dict[str, Any], patches: Sequence[str], measurement: str | None = None
+) -> dict[str, Any]:
     """Apply JSON patches in turn, each a file or ``PATCHSET:NAME``."""
     import jsonpatch
 
@@ -67,7 +69,8 @@ def patched(workspace: dict[str, Any], patches: Sequence[str]) -> dict[str, Any]
         workspace = copy.deepcopy(workspace)
         for number, step in enumerate(steps, 1):
             try:
-                workspace = jsonpatch.apply_patch(workspace, _placed(step, workspace), True)
+                placed = _placed(step, workspace, measurement)
+                workspace = jsonpatch.apply_patch(workspace, placed, True)
             except (*errors, TypeError, KeyError, AttributeError):
                 # jsonpatch's own message quotes the workspace, and so its observations.
                 action = f" ({step.get('op')} {step.get('path')})" if isinstance(step, dict) else ""
@@ -77,13 +80,17 @@ def patched(workspace: dict[str, Any], patches: Sequence[str]) -> dict[str, Any]
     return workspace
 
 
-def _placed(step: dict[str, Any], workspace: dict[str, Any]) -> list[dict[str, Any]]:
-    """Send a step on ``/parameters``, where pyhf's models keep them, to each measurement."""
+def _placed(
+    step: dict[str, Any], workspace: dict[str, Any], measurement: str | None
+) -> list[dict[str, Any]]:
+    """Send a step on ``/parameters``, where pyhf's models keep them, to the measurement in use."""
     keys = [key for key in ("path", "from") if step.get(key, "").split("/")[1:2] == ["parameters"]]
-    return [
-        copy.deepcopy(step) | {key: f"/measurements/{i}/config{step[key]}" for key in keys}
-        for i in range(len(workspace["measurements"]) if keys else 1)
-    ]
+    if not keys:
+        return [step]
+    names = [each["name"] for each in workspace["measurements"]]
+    # `from_pyhf` refuses an unknown measurement, and lists the known ones.
+    chosen = [i for i, name in enumerate(names) if measurement in (None, name)][:1]
+    return [step | {key: f"/measurements/{i}/config{step[key]}" for key in keys} for i in chosen]
 
 
 def _read_patch(argument: str, workspace: dict[str, Any]) -> list[Any]:
