@@ -153,7 +153,7 @@ def test_dask_workers_that_join_late_get_work():
     options = {
         "processes": False,
         "protocol": "tcp://",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
         "silence_logs": 50,
     }
     with (

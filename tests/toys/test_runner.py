@@ -82,7 +82,8 @@ def test_the_task_is_sent_again_only_to_a_worker_that_lacks_it():
 )
 def test_a_dask_cluster_gives_the_serial_toys_even_if_a_worker_is_killed():
     distributed = pytest.importorskip("distributed")
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    # Without an address, the scheduler still serves HTTP on port 8787.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
         cluster.get_client() as client,
