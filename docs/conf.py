@@ -17,3 +17,5 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 # As plain lists, the attributes of different results may share their names.
 napoleon_custom_sections = [("Attributes", "params_style")]
+# Types taken from annotations would show the modules that define them.
+napoleon_attr_annotations = False
