@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from hepgof.identity import Identity, identify, rounded
+from hepgof.models.channel import Channel
 from hepgof.models.factors.histfactory import Template
 from hepgof.models.factors.rotated import Rotated
 from hepgof.models.factors.shaped import Shaped
@@ -40,15 +41,28 @@ def _definition(problem: Problem) -> tuple[Any, ...]:
         high,
         problem.constraints,
     )
-    return problem.parts, problem.choices, parameters, rates
+    # A grid holds only what the channel does, and what shows in the rates.
+    channels = [
+        (p.name, *p.axes, p.observed, p.blind, p.likelihood, *_terms(p)) for p in problem.parts
+    ]
+    return tuple(channels), problem.choices, parameters, rates
 
 
-def _curve(curve: Shaped | Rotated) -> str:
-    return identify(curve).structure
+def _terms(channel: Channel) -> tuple[Any, ...]:
+    labels = repr(
+        [(term.name, term.role, term.member, len(term.factors)) for term in channel.terms]
+    )
+    return labels, *(factor for term in channel.terms for factor in term.factors)
+
+
+def _curve(factor: Shaped | Rotated) -> tuple[Any, ...]:
+    """List its names and any user's function, which may differ where no probe lies."""
+    shaped = factor.original if isinstance(factor, Rotated) else factor
+    return repr(factor.parameters), shaped.curve.code if isinstance(shaped, Shaped) else shaped
 
 
 def _sample(sample: Template) -> tuple[Any, ...]:
     """Take the modifiers together: one by one they would cost more than a fit."""
     names = repr([(each.kind, each.name, each.parameters) for each in sample.modifiers])
     data = [each.data for each in sample.modifiers if each.data is not None]
-    return vars(sample) | {"modifiers": names}, np.concatenate([[], *data], axis=None)
+    return names, repr(sample.settings), np.concatenate([sample.nominal, *data], axis=None)

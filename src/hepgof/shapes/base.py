@@ -140,6 +140,8 @@ class Curve(ABC):
     basis
         If it is fitted in other coordinates than physicists write it in, the matrix that
         takes the former to the latter. `parameters` then start in the former.
+    code
+        The functions of a user's that it calls.
     """
 
     parameters: tuple[Parameter, ...] = ()
@@ -148,6 +150,7 @@ class Curve(ABC):
     shared: frozenset[str] = frozenset()
     yields: tuple[int, ...] = ()
     basis: Floats | None = None
+    code: tuple[object, ...] = ()
 
     @abstractmethod
     def __call__(self, values: Floats) -> Values:
@@ -194,7 +197,7 @@ class Fixed(Curve):
     """Counts that no parameter changes, and the curve that they came from, if any."""
 
     def __init__(self, counts: Floats, source: Curve | None = None) -> None:
-        self.counts, self.source = counts, source
+        self.counts, self.source, self.code = counts, source, source.code if source else ()
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Ask the source."""

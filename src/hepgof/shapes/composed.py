@@ -29,6 +29,7 @@ class Composed(Curve):
         self.curves, self.program = curves, Program(quantities, places)
         self.parameters, self.shared = self.program.parameters, self.program.shared
         self.exponential = any(curve.exponential for curve in curves)
+        self.code = tuple(each for curve in curves for each in curve.code)
         ends = np.cumsum([0] + [len(curve.parameters) for curve in curves]).tolist()
         self.slices = [slice(*pair) for pair in pairwise(ends)]
         counting = {places[s.start + i].name for c, s in self._parts() for i in c.yields}

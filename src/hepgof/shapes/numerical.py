@@ -44,6 +44,7 @@ class Numerical(Curve):
     def __init__(self, formula: Formula, x: Floats, heights: Collection[float] = ()) -> None:
         """Find a start, by looking at `x`; `heights` are further magnitudes worth a guess."""
         self.formula, self.span = formula, float(np.ptp(x)) or 1.0
+        self.code = (formula.function,)
         limits = [formula.bounds.get(name, (-math.inf, math.inf)) for name in formula.start]
         self.low, self.high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
         self.free = np.array([name not in formula.fixed for name in formula.start], dtype=bool)

@@ -60,7 +60,7 @@ class Sampled(Curve):
 
     def __init__(self, shape: Shape, points: Points) -> None:
         curve = self.curve = shape.on(points)
-        self.x, self.bins = points.x, points.bins
+        self.x, self.bins, self.code = points.x, points.bins, curve.code
         self.multimodal, self.shared, self.basis = curve.multimodal, curve.shared, curve.basis
         density = (points.counts / np.diff(points.edges))[points.bins]
         height = (abs(points.y) * points.seen).sum() or points.errors.sum()
