@@ -13,9 +13,13 @@ from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile
 from hepgof.models.problem import Problem
+from hepgof.models.restarts.positions import OtherPositions
 
 MAX_EXTENSIONS = 30
 MAX_VALLEYS = 16
+REFINEMENTS = 4
+"""Halvings of a stride, after which a turning point is known to 1e-4 of the peak's gain."""
+
 ROUGH = Precision(1e-2, restarts=False)
 
 
@@ -107,10 +111,37 @@ class ProfileCurve:
         return found
 
     def find_valleys(self, best: Profile, rise: float) -> None:
-        """Add the own minimum of each member that comes within `rise` of `best`.
+        """Add the other minima that come within `rise` of `best`.
 
         Such a valley may lie beyond a ridge at which `reach` would stop.
         """
+        self._valleys_of_members(best, rise)
+        for restart in self.problem.restarts:
+            if isinstance(restart, OtherPositions) and restart.column == self.column:
+                self._valleys_of_peak(best, rise, restart.positions)
+
+    def _valleys_of_peak(self, best: Profile, rise: float, positions: Floats) -> None:
+        """Profile a peak's mass at `positions`, half a width apart, and keep what lies low.
+
+        A stretch is missed only if the curve crosses a level twice between known points,
+        so each turning point is closed in on, be it a valley or a ridge.
+        """
+        x, rises, new = np.array([self.centre]), np.zeros(1), positions
+        for _ in range(1 + REFINEMENTS):
+            starts = best.values.repeat(new.size, axis=0)
+            found = profile_at(self.problem, self.data, starts, self.column, new, self.held)
+            x, order = np.unique(np.append(x, new), return_index=True)
+            rises = np.append(rises, np.nan_to_num(found.total - self.floor, posinf=1e300))[order]
+            sides = np.array([np.r_[1, : x.size - 1], np.r_[1 : x.size, x.size - 2]])
+            turns = (rises < rises[sides[0]]) == (rises < rises[sides[1]])
+            # A parabola's vertex lies below its lowest point by less than the step to the next.
+            turns &= rises - abs(rises[sides] - rises).max(axis=0) < rise
+            if not (new := np.unique((x + x[sides])[:, turns] / 2)).size:
+                break
+        self.attempt(x[(rises <= rise) | (rises[sides] <= rise).any(axis=0)])
+
+    def _valleys_of_members(self, best: Profile, rise: float) -> None:
+        """Add the own minimum of each member of an envelope."""
         rivals = sorted(
             (totals[0, member], k, member)
             for k, totals in enumerate(best.members, len(self.problem.specs))
