@@ -42,6 +42,8 @@ from .methods.intervals.result import ScanResult as ScanResult
 from .methods.intervals.scan import scan as scan
 from .methods.merge import merge as merge
 from .methods.optimizer import optimizer as optimizer
+from .methods.peak import PeakFit as PeakFit
+from .methods.peak import fit_peak as fit_peak
 from .methods.result import Provenance as Provenance
 from .methods.search.limit import HypothesisTest as HypothesisTest
 from .methods.search.limit import Limit as Limit

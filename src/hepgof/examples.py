@@ -70,6 +70,47 @@ def diphoton(bins: int = 80, seed: int = 1) -> Any:
     return hist.Hist(axis, data=np.histogram(masses, axis.edges)[0].astype(np.float64))
 
 
+def higgs(seed: int = 1) -> dict[str, dict[str, Any]]:
+    """Return diphoton masses in three categories, each with ``data``, ``ggH`` and ``VBF``.
+
+    The two signals are simulated at 125 GeV, with weights of which a tenth are negative.
+    The data hold them at 125.4 GeV, with strengths of 1.2 for ``ggH`` and 0.8 for ``VBF``.
+
+    Examples
+    --------
+    >>> list(hepgof.examples.higgs())
+    ['central', 'forward', 'dijet']
+    """
+    import hist
+
+    rng = np.random.default_rng(seed)
+
+    def peak(mass: float, resolution: float, size: int) -> Any:
+        # A quarter of the photon pairs are measured worse, and lose some energy.
+        worse = rng.random(size) < 0.25
+        return mass + resolution * rng.normal(-0.6 * worse, 1 + worse)
+
+    def empty(bins: int, low: float, high: float) -> Any:
+        return hist.new.Reg(bins, low, high, name="mass", label=r"$m_{\gamma\gamma}$ [GeV]")
+
+    categories = {}
+    for name, resolution, background, ggh, vbf in (
+        ("central", 1.2, 20_000, 500, 25),
+        ("forward", 2.0, 40_000, 600, 30),
+        ("dijet", 1.5, 1500, 40, 120),
+    ):
+        data = empty(80, 100, 180).Double()
+        data.fill(100 + rng.exponential(30, rng.poisson(background)))
+        categories[name] = {"data": data}
+        for mode, events, strength in (("ggH", ggh, 1.2), ("VBF", vbf, 0.8)):
+            data.fill(peak(125.4, resolution, rng.poisson(strength * events)))
+            weights = rng.choice([1.0, -1.0], 10_000, p=[0.9, 0.1])
+            simulated = empty(60, 110, 140).Weight()
+            simulated.fill(peak(125, resolution, 10_000), weight=weights * events / weights.sum())
+            categories[name][mode] = simulated
+    return categories
+
+
 def coffea(seed: int = 1) -> Any:
     """Return a ``hist.Hist`` as a coffea processor fills it, for data that hold no signal.
 

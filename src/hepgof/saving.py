@@ -14,13 +14,17 @@ import hepgof
 from hepgof import shapes
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import InputError
+from hepgof.expressions import Expression
 from hepgof.files import PathLike, read_json, write_file
 from hepgof.methods.result import Result
 from hepgof.models.envelope import Envelope
 from hepgof.models.model import Model
+from hepgof.shapes.peaks import PeakSum
 
 VERSION = 2
 
+_PEAKS = ("CrystalBall", "DoubleCrystalBall", "Gaussian", "Gaussians", "Voigt")
+_SHAPES = {name: getattr(shapes, name) for name in (*shapes.FAMILIES, *_PEAKS)}
 _hints: Any = cache(typing.get_type_hints)
 _ARRAYS: dict[Any, Any] = {Floats: np.float64, Ints: np.intp, Bools: np.bool_}
 
@@ -110,14 +114,20 @@ def _encode(value: Any) -> Any:
 
 
 def _encode_background(value: Any) -> Any:
-    """Describe a built-in shape or an envelope of them. The rest is code, and is left out."""
+    """Describe a built-in shape or an envelope of them. Code and expressions are left out."""
     if isinstance(value, Envelope):
         members = {name: _encode_background(each) for name, each in value.members.items()}
         return {"members": members, "penalty": value.penalty} if all(members.values()) else None
+    if isinstance(value, PeakSum):
+        peaks = [_encode_background(each) for each in value.peaks]
+        return {"peaks": peaks} if all(peaks) else None
     name = type(value).__name__
-    if name in shapes.FAMILIES and type(value) is getattr(shapes, name):
-        return {"family": name, **_encode(dataclasses.asdict(value))}
-    return None
+    if type(value) is not _SHAPES.get(name):
+        return None
+    settings = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    if any(isinstance(each, Expression) for each in settings.values()):
+        return None
+    return {"family": name, **_encode(settings)}
 
 
 def _decode(value: Any, hint: Any, version: int) -> Any:
@@ -137,10 +147,9 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
     if hint is Any:
         return value
     if hint is shapes.Shape:
-        settings = {key: each for key, each in value.items() if key != "family"}
-        return {name: getattr(shapes, name) for name in shapes.FAMILIES}[value["family"]](
-            **settings
-        )
+        if "peaks" in value:
+            return PeakSum(tuple(_decode(each, hint, version) for each in value["peaks"]))
+        return _SHAPES[value["family"]](**{key: x for key, x in value.items() if key != "family"})
     if hint is Envelope:
         members = {
             name: _decode(each, shapes.Shape, version) for name, each in value["members"].items()

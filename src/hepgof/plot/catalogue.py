@@ -17,6 +17,7 @@ from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
@@ -56,6 +57,9 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
             yield from _of_fit(result)
         case FitResult() | Rejection():
             yield from _of_fit(result)
+        case PeakFit():
+            yield from _figures(result.gof)
+            yield from _figures(result.selection)
         case Selection():
             yield "orders", partial(spectra.orders, result)
             if (result.chosen or result.steps[0]).step.samples.size:

@@ -10,6 +10,7 @@ from hepgof.methods.fit import FitResult, ManyFits
 from hepgof.methods.gof.outliers import ManyRejections, Rejection
 from hepgof.methods.gof.result import TOO_GOOD, GofResult
 from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import HypothesisTest, Limit
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
@@ -89,6 +90,9 @@ def _conclusions(result: Any) -> Iterator[Finding]:
             yield from _of_gof(result)
         case FitResult():
             yield from _of_pulls(result)
+        case PeakFit():
+            yield from _of_gof(result.gof)
+            yield from findings(result.selection)
         case Selection():
             doubtful = any(step.borderline for step in result.steps)
             remark = "; more toys might change that" * doubtful

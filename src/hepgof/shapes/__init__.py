@@ -8,6 +8,7 @@ parameters and is measured in events.
 from hepgof.expressions import Floating, Shifted
 from hepgof.shapes.base import Shape
 from hepgof.shapes.custom import Custom
+from hepgof.shapes.gaussians import Gaussians
 from hepgof.shapes.linear import Bernstein, Laurent, Polynomial
 from hepgof.shapes.loglinear import Dijet, ExpPolynomial
 from hepgof.shapes.mixture import Exponential, PowerLaw
@@ -35,6 +36,7 @@ __all__ = [
     "Exponential",
     "Floating",
     "Gaussian",
+    "Gaussians",
     "Laurent",
     "Polynomial",
     "PowerLaw",

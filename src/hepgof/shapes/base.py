@@ -160,6 +160,10 @@ class Curve(ABC):
         """Return the events per unit of the axis at each row of `x`, for that row of `values`."""
         raise InputError("a histogram has no value at a point: use a shape")
 
+    def arguments(self, values: Floats) -> list[dict[str, float]]:
+        """Return by name what each of its terms is given at one point."""
+        return [{p.name: float(x) for p, x in zip(self.parameters, values, strict=True)}]
+
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
         """Given local minima, return the rows that may have a lower one, and starts for it.
 

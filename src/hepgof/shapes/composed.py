@@ -43,6 +43,11 @@ class Composed(Curve):
         """Evaluate each curve."""
         return self._add_up(values, x)
 
+    def arguments(self, values: Floats) -> list[dict[str, float]]:
+        """Evaluate the expressions."""
+        given = self.program(values[None])[0][0]
+        return [each for curve, own in self._parts() for each in curve.arguments(given[own])]
+
     def _parts(self) -> list[tuple[Curve, slice]]:
         return list(zip(self.curves, self.slices, strict=True))
 

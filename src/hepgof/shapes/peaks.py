@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
@@ -47,7 +48,7 @@ class Peak(Shape):
         return PeakSum((*self.components, *other.components))
 
     def __mul__(self, factor: Quantity) -> "Peak":
-        return _sum([replace(each, events=factor * each.events) for each in self.components])
+        return sum_of([replace(each, events=factor * each.events) for each in self.components])
 
     __rmul__ = __mul__
 
@@ -70,7 +71,7 @@ class Peak(Shape):
         origin = nominal(self.mean if reference is None else reference, "the reference")
         offsets = [nominal(each.mean, "the mean") - origin for each in self.components]
         pairs = zip(self.components, offsets, strict=True)
-        return _sum([replace(each, mean=mass + gap if gap else mass) for each, gap in pairs])
+        return sum_of([replace(each, mean=mass + gap if gap else mass) for each, gap in pairs])
 
     def on(self, grid: Grid) -> Curve:
         """Lay the peak on `grid` with a free yield, ``norm``, unless its events float already."""
@@ -135,8 +136,10 @@ class PeakSum(Peak):
         return max(self.peaks, key=lambda each: nominal(each.events, "the events"))
 
 
-def _sum(peaks: list["Single"]) -> Peak:
-    return peaks[0] if len(peaks) == 1 else PeakSum(tuple(peaks))
+def sum_of(peaks: Iterable["Single"]) -> Peak:
+    """Return the sum of some peaks; one alone stays as it is."""
+    first, *others = peaks
+    return PeakSum((first, *others)) if others else first
 
 
 @dataclass(frozen=True)
