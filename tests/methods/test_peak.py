@@ -126,7 +126,7 @@ def test_a_second_gaussian_finds_what_minuit_does_from_many_starts(seed):
     assert fit.deviance < best + 0.01
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [3, 4, 7])
 def test_a_scan_finds_the_other_valleys_of_a_mass(seed):
     edges = np.linspace(100, 180, 81)
     rates = -20_000 * np.diff(np.exp(-(edges - 100) / 40))
@@ -135,6 +135,7 @@ def test_a_scan_finds_the_other_valleys_of_a_mass(seed):
     signal = Gaussian(Floating(140, 105, 175, name="m"), 1)
     model = hepgof.spectrum(data, background=Exponential(), signal=signal)
     found = hepgof.scan(model, 2, parameter="m", toys=0)
+    assert len(found.segments(0.95)) > 1
     grid = np.linspace(105, 175, 1401)
     rises = hepgof.scan(model, grid, parameter="m", toys=0).envelope
     for cl in (0.6827, 0.95, 0.9545):
