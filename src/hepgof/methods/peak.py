@@ -49,6 +49,12 @@ class PeakFit(Result):
         The tests of its fit.
     selection
         How the number of Gaussians was chosen; None for any other family.
+
+    Examples
+    --------
+    >>> result = hepgof.fit_peak(hepgof.examples.higgs()["central"]["ggH"], Gaussian, toys=50)
+    >>> result.selection.order, round(result.shape.events)
+    (2, 500)
     """
 
     shape: Shape | None
