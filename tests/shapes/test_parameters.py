@@ -149,3 +149,16 @@ def test_a_floating_mass_ends_where_a_fine_scan_does(events):
 def test_any_kind_of_peak_is_found_from_any_start(peak):
     found = [hepgof.fit(floating(Floating(x, 103, 177), 2e5, peak)) for x in (110, 140, 170)]
     assert np.ptp([each.deviance for each in found]) < 1e-4
+
+
+def test_migrad_alone_searches_the_range_too():
+    model = floating(Floating(110, 103, 177), 2e5)
+    found = hepgof.fit(model, minimizer="minuit")
+    assert found.deviance == pytest.approx(hepgof.fit(model).deviance, abs=1e-2)
+
+
+@pytest.mark.parametrize("start", [110, 125])
+def test_a_peak_that_could_move_into_a_blind_window_is_held_at_zero(start):
+    peak = Gaussian(Floating(start, 105, 175), 1.5)
+    model = hepgof.spectrum(falling(), background=Exponential(), signal=peak, blind=(118, 132))
+    assert hepgof.fit(model, blind=(118, 132)).values["mu"] == 0

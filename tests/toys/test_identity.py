@@ -15,7 +15,8 @@ from cases import PEAK, counting, every_modifier, falling
 
 import hepgof
 from hepgof.models.fingerprint import fingerprint, identity
-from hepgof.models.model import Model
+from hepgof.models.model import compiled
+from hepgof.models.problem import Problem
 from hepgof.parameters import Constraint
 from hepgof.shapes import Bernstein, Custom, Exponential, Gaussian, PowerLaw
 from hepgof.toys.blocks import Outcome
@@ -102,10 +103,10 @@ def test_every_number_of_a_workspace_changes_the_fingerprint():
 
 
 def test_every_other_change_of_a_model_changes_the_fingerprint():
-    base = hepgof.from_pyhf(counting(9, 1, 5))
+    base = compiled(hepgof.from_pyhf(counting(9, 1, 5)))
 
     def constrained(*constraint):
-        return Model(base.parts, [replace(base.specs[0], constraint=Constraint(*constraint))])
+        return Problem(base.parts, [replace(base.specs[0], constraint=Constraint(*constraint))])
 
     def spectrum(background, signal=PEAK, **options):
         return hepgof.spectrum(falling(), background=background, signal=signal, **options)
@@ -146,7 +147,7 @@ def test_every_other_change_of_a_model_changes_the_fingerprint():
 )
 def test_a_model_that_is_built_again_or_used_keeps_its_fingerprint(build):
     used = hepgof.gof(build(125), toys=3, workers=1).provenance.model
-    assert used == fingerprint((build(125),)) != fingerprint((build(125.01),))
+    assert used == fingerprint((compiled(build(125)),)) != fingerprint((compiled(build(125.01)),))
 
 
 def runs(path):

@@ -12,6 +12,9 @@ from hepgof.models.problem import Problem
 HIDDEN = 0.5
 """With more than this share of a signal in blind bins, its strength is held at 0."""
 
+MOST_POSITIONS = 1000
+"""No blind window is narrower than this share of the range of a mass."""
+
 
 def blinded(problem: Problem, blind: Blind) -> Problem:
     """Return the model with further bins hidden."""
@@ -20,6 +23,7 @@ def blinded(problem: Problem, blind: Blind) -> Problem:
         problem.parts, blind_channels(blind, problem.channels).values(), strict=True
     ):
         hidden = blind_bins(own, part.axes, part.name)
+        hidden &= ~part.blind[: part.cells]
         if hidden.any() and (part.grid or part.likelihood.variances(part.observed) is not None):
             raise InputError(
                 f"pass blind when you build the model: the starting values or the errors of "
@@ -33,7 +37,7 @@ def blinded(problem: Problem, blind: Blind) -> Problem:
 
 
 def hold_hidden_signal(problem: Problem) -> Problem:
-    """Fix each signal strength at 0 if most of its signal is blind.
+    """Fix each signal strength at 0 if most of its signal is blind, wherever it may lie.
 
     "Most" is by events or by sensitivity, ``s^2 / (s + b)``: a large control region may
     hold more signal events than the signal region, and still say little about them.
@@ -41,17 +45,26 @@ def hold_hidden_signal(problem: Problem) -> Problem:
     if not problem.blind.any():
         return problem
     specs, columns = list(problem.specs), [problem.index[name] for name in problem.pois]
-    points = np.tile(problem.start, (1 + len(columns), 1))
-    points[:, columns] = np.eye(len(points), len(columns), -1)
-    without, *with_signals = problem.objective.expected(points) * problem.counted
-    for column, with_signal in zip(columns, with_signals, strict=True):
-        signal = abs(with_signal - without)
+    starts = _over_positions(problem)
+    starts[:, columns] = 0
+    without = problem.objective.expected(starts) * problem.counted
+    for column in (each for each in columns if not problem.fixed[each]):
+        with_signal = problem.objective.expected(starts + (np.arange(starts.shape[1]) == column))
+        signal = abs(with_signal * problem.counted - without)
         measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
-        if not problem.fixed[column] and any(
-            x[problem.blind].sum() > HIDDEN * x.sum() for x in measures
-        ):
+        if any((x @ problem.blind > HIDDEN * x.sum(axis=1)).any() for x in measures):
             specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
     return problem.variant(specs=tuple(specs))
+
+
+def _over_positions(problem: Problem) -> Floats:
+    """Return the start, and the start with each floating position all over its range."""
+    starts = [problem.start[None]]
+    for i, spec in enumerate(problem.specs):
+        if not spec.fixed and 0 < (strides := (spec.high - spec.low) / spec.stride) < np.inf:
+            starts.append(np.tile(problem.start, (int(min(strides, MOST_POSITIONS)) + 2, 1)))
+            starts[-1][:, i] = np.linspace(spec.low, spec.high, len(starts[-1]))
+    return np.vstack(starts)
 
 
 def unblinded(problem: Problem, expected: Floats) -> Problem:

@@ -138,18 +138,17 @@ def minimise(
         np.where(still, start, high),
         precision.tolerance,
     )
-    if precision.minuit:
-        return _by_migrad(batch, start)
-    minima = _local_minima(batch, start)
+    local = _by_migrad if precision.minuit else _local_minima
+    minima = local(batch, start)
     rows = np.arange(len(data))
     for _ in range(MAX_RESTARTS if problem.restarts and precision.restarts else 0):
         tried, starts = _restarts(batch.rows(rows), minima.values[rows])
         if not tried.size:
             break
-        rows = keep_better(minima, rows[tried], _local_minima(batch.rows(rows[tried]), starts))
+        rows = keep_better(minima, rows[tried], local(batch.rows(rows[tried]), starts))
         if not rows.size:
             break
-    for _ in range(3):
+    for _ in range(0 if precision.minuit else 3):
         rows = (~minima.converged & np.isfinite(minima.deviance)).nonzero()[0]
         if not rows.size:
             break

@@ -58,7 +58,7 @@ def export(problem: Problem) -> tuple[Any, list[float]]:
     if custom := [sample for sample in samples if sample.factors]:
         names = [name for s in custom for factor in s.factors for name in factor.parameters]
         kinds[CUSTOM] = partial(_Builder, {n: [sets[n]] for n in names}), partial(_Applier, custom)
-    pdf = pyhf.Problem(
+    pdf = pyhf.Model(
         spec,
         modifier_set=kinds,
         validate=False,

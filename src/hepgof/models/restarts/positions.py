@@ -21,6 +21,9 @@ FEWEST = 6
 MOST_ENTRIES = 20_000_000
 """The table's size is capped at 160 MB. Beyond it the strides grow."""
 
+DEEPEST = 0.8
+"""A Gaussian dip reaches a rate of zero at this `ratio`, which is ``sqrt(2/3)``."""
+
 TRIED = 4
 RIVAL, MARGIN = 0.7, 0.5
 """A position is tried if it promises this share of the best gain, less this margin.
@@ -111,12 +114,14 @@ class OtherPositions:
         priors[self.objective.constraints.columns] = self.objective.constraints.widths**-2
         pull, stiffness = projected(jacobian, priors[self.others], weight, residual, self.shapes)
 
-        size = np.clip(pull / stiffness, lowest, highest)
-        gain = size * (2 * pull - size * stiffness)
-        # With few events that overrates an excess. Correct it as for the one bin that is as
-        # skewed, whose signal over background is `ratio`.
+        # With few events the score overrates an excess and underrates a deficit. It is corrected
+        # as for the one bin that is as skewed, whose signal over background is `ratio`.
         skew = (weight**2 * self.counted) @ self.shapes.T**3 / (weight @ self.shapes.T**2 + 1e-300)
-        ratio = np.clip(size * skew, 1e-3, None)
+        size = np.clip(
+            np.maximum(pull / stiffness, -DEEPEST / (abs(skew) + 1e-300)), lowest, highest
+        )
+        ratio = np.where(abs(size * skew) < 1e-3, 1e-3, np.maximum(size * skew, -DEEPEST))
+        gain = size * (2 * pull - size * stiffness)
         gain *= 2 * (special.xlog1py(1 + ratio, ratio) - ratio) / ratio**2
         own = abs(np.arange(self.positions.size) - place[:, None]) < 1
         own &= values[:, self.strengths].any(axis=1, keepdims=True) | (not self.strengths.size)
