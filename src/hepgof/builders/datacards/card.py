@@ -94,7 +94,10 @@ class Channel:
 
 @dataclass(frozen=True, eq=False)
 class Variation:
-    """A shape effect: the histograms at ``scale * theta`` = -1 and 1. Both sum to above 0."""
+    """A shape effect: the histograms at ``scale * theta`` = -1 and 1.
+
+    Both sum to above 0, unless the hist-mode is 2, which does not scale them.
+    """
 
     scale: float
     down: Histogram
