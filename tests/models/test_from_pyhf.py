@@ -215,7 +215,9 @@ def test_a_thousand_models_leave_no_memory_behind():
 
     def build(count):
         for seed in range(count):
-            hepgof.spectrum(falling(seed=seed), background=hepgof.shapes.Bernstein(2)).ndof([])
+            compiled(
+                hepgof.spectrum(falling(seed=seed), background=hepgof.shapes.Bernstein(2))
+            ).ndof([])
         gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
