@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from hepgof import shapes
-from hepgof.errors import InputError, unknown
+from hepgof.errors import InputError, refuse_repeats, unknown
 
 PEAKS = ("Gaussian", "CrystalBall", "DoubleCrystalBall", "Voigt")
 
@@ -28,6 +28,11 @@ def _dijet(parameters: int, *, sqrt_s: float | None) -> Any:
     return shapes.Dijet(parameters, sqrt_s=sqrt_s)
 
 
+def is_dijet(phrase: str) -> bool:
+    """Say whether `phrase` names the Dijet family, or one of its shapes."""
+    return re.split(r"[(:]", phrase)[0].strip().lower() == "dijet"
+
+
 def read_shape(phrase: str, sqrt_s: float | None) -> Any:
     """Read ``Name(1, 2, key=3)`` or ``Name:1,2,key=3``. Return None for a file's name."""
     match = re.fullmatch(r"\s*(\w+)\s*(?:\((.*)\)|:(.*))?\s*", phrase)
@@ -46,6 +51,7 @@ def read_shape(phrase: str, sqrt_s: float | None) -> Any:
 
 def read_fixed(pairs: Sequence[str]) -> dict[str, float | None]:
     """Read ``NAME=VALUE`` pairs."""
+    refuse_repeats((pair.rsplit("=", 1)[0] for pair in pairs), "the --fix of")
     try:
         return {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in pairs)}
     except ValueError:

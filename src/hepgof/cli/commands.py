@@ -154,13 +154,14 @@ def envelope(
 @options.toys(2000)
 @options.output
 @_method
-def bias(job: Any, truths: list[str], penalties: list[str], rebuild: bool, **settings: Any) -> Any:
+def bias(job: Any, penalties: list[str], rebuild: bool, **settings: Any) -> Any:
     """Measure the bias and the coverage of the signal strength, or of another parameter."""
     from hepgof.cli.arguments import number_or_word
 
     return hepgof.bias_study(
         job.model(),
-        truths={t: {name: job.piece(t, name) for name in job.histograms} for t in truths} or None,
+        truths={t: {name: job.piece(t, name) for name in job.histograms} for t in job.truths}
+        or None,
         injected=settings.pop("injected") or None,
         penalties=map(number_or_word, penalties),
         rebuild=job.family_functions(next(iter(job.histograms))) if rebuild else None,

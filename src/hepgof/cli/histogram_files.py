@@ -13,6 +13,9 @@ from hepgof.errors import InputError
 STORED = {"int": {"values"}, "double": {"values"}, "weighted": {"values", "variances"}}
 """The arrays in each of UHI's storages of counts."""
 
+UHI_KEYS = ("axes", "storage", "metadata", "writer_info")
+"""UHI lets the last two hold anything."""
+
 
 def pick(path: str, name: str | None, found: Sequence[str]) -> str:
     """Return the wanted one of a file's histograms. A single one needs no name."""
@@ -58,19 +61,27 @@ def describes_histogram(content: Any) -> bool:
 def from_json(content: dict[str, Any], what: str) -> dict[str | None, Histogram]:
     """Read UHI JSON, or counts with their edges and perhaps their variances."""
     uhi = {"axes", "storage"} <= content.keys()
-    _refuse_unread(content, ("axes", "storage") if uhi else ("counts", "edges", "variances"), what)
+    _refuse_unread(content, UHI_KEYS if uhi else ("counts", "edges", "variances"), what)
     return _from_uhi(content, what) if uhi else {None: _from_counts(content, what)}
 
 
 def _refuse_unread(content: Mapping[str, Any], known: Sequence[str], what: str) -> None:
     """Let remarks pass, but no list of numbers: it may be errors or weights."""
     for key, value in content.items():
-        listed = isinstance(value, list) and any(isinstance(x, int | float | list) for x in value)
-        if listed and key not in known:
+        if key not in known and _lists_numbers(value):
             raise InputError(
                 f"{what} has numbers under the unknown key {key!r}, which would be ignored; "
                 f"remove it, or move them to a key that is read: {', '.join(map(repr, known))}"
             )
+
+
+def _lists_numbers(value: Any) -> bool:
+    """Say whether a JSON value has a list of numbers, at any depth."""
+    if isinstance(value, dict):
+        return any(map(_lists_numbers, value.values()))
+    return isinstance(value, list) and any(
+        isinstance(each, int | float) or _lists_numbers(each) for each in value
+    )
 
 
 def _from_counts(content: Mapping[str, Any], what: str) -> Histogram:

@@ -10,7 +10,7 @@ import numpy as np
 
 import hepgof
 from hepgof.axes import Histogram
-from hepgof.cli.arguments import number_or_word, read_family, read_fixed, read_shape
+from hepgof.cli.arguments import is_dijet, number_or_word, read_family, read_fixed, read_shape
 from hepgof.cli.sources import cropped, is_workspace, patched, read_source, split
 from hepgof.errors import FitError, InputError
 from hepgof.shapes.peaks import Peak
@@ -43,8 +43,9 @@ class Job:
     backgrounds: Sequence[str] = ()
     predictions: Sequence[str] = ()
     families: Sequence[str] = ()
-    rule: str = "wilks"
-    penalty: str = "1"
+    truths: Sequence[str] = ()
+    rule: str | None = None
+    penalty: str | None = None
     fix: Sequence[str] = ()
     toy_options: dict[str, Any] = field(default_factory=dict)
     selection_toys: dict[str, int] = field(default_factory=lambda: {"seed": 0})
@@ -65,7 +66,24 @@ class Job:
                 )
         elif self.patches or self.measurement or self.blind_channels:
             raise InputError("--patch, --measurement and --blind-channel need a workspace")
+        self._refuse_unused(
+            given=bool(is_workspace(sources[0]) or self.backgrounds or self.predictions)
+        )
         return sources
+
+    def _refuse_unused(self, *, given: bool) -> None:
+        """Refuse an option with nothing to act on. A background is `given` or else chosen."""
+        if given and self.rule is not None:
+            raise InputError("--rule chooses an order, but the background is already given")
+        if given and self.penalty is not None and len(self.backgrounds) < 2:
+            raise InputError("--penalty needs an envelope: families, or several --background")
+        shapes = (*self.families, *self.backgrounds, *self.truths)
+        if self.sqrt_s is not None and not any(map(is_dijet, shapes)):
+            raise InputError("--sqrt-s is for Dijet, which is not among the shapes")
+
+    @property
+    def _penalty(self) -> float | str:
+        return 1.0 if self.penalty is None else number_or_word(self.penalty)
 
     @property
     def is_workspace(self) -> bool:
@@ -122,7 +140,7 @@ class Job:
 
     def selection_options(self, name: str) -> dict[str, Any]:
         """Return the arguments for choosing an order in one category."""
-        signal = {"signal": self.signal_of[name], "blind": self.blind, "rule": self.rule}
+        signal = {"signal": self.signal_of[name], "blind": self.blind, "rule": self.rule or "wilks"}
         return signal | self.toy_options | self.selection_toys
 
     def select_envelope(self, name: str) -> Any:
@@ -130,7 +148,7 @@ class Job:
         return hepgof.build_envelope(
             self.histograms[name],
             self.family_functions(name),
-            penalty=number_or_word(self.penalty),
+            penalty=self._penalty,
             **self.selection_options(name),
         )
 
@@ -168,7 +186,7 @@ class Job:
                 if (background := selections[name].envelope) is None:
                     raise FitError(f"no function describes {name!r}: `hepgof order` shows why")
             elif len(members := self.members(name)) > 1:
-                background = hepgof.Envelope(members, number_or_word(self.penalty))
+                background = hepgof.Envelope(members, self._penalty)
             else:
                 (background,) = members.values()
             signal = (signals or self.signal_of)[name]

@@ -84,8 +84,7 @@ families = click.option(
 rule = click.option(
     "--rule",
     type=click.Choice(["wilks", "fisher", "flashgg"]),
-    default="wilks",
-    help="For the order.",
+    help="For the order.  [default: wilks]",
 )
 
 backgrounds = click.option(
@@ -105,7 +104,7 @@ model = _all(
     backgrounds,
     families,
     rule,
-    click.option("--penalty", default="1", help="For each parameter: a number, akaike or pvalue."),
+    click.option("--penalty", help="For each parameter: a number, akaike or pvalue.  [default: 1]"),
     fix,
 )
 
