@@ -21,11 +21,15 @@ class Constraint:
     size
         The standard deviation of a normal constraint. For a Poisson constraint,
         the count expected when the parameter is 1.
+    above
+        If a normal constraint has two sides, its standard deviation where the parameter
+        is above the datum. `size` then holds below it.
     """
 
     kind: Literal["normal", "poisson"]
     datum: float
     size: float = 1.0
+    above: float | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Parameter:
         as it does in the mass of a peak, and the fitter searches them all.
     declared
         What the user wrote, if it is a `Floating`. One name has one declaration.
+    groups
+        The names of the groups of nuisances that it belongs to.
     """
 
     name: str
@@ -62,6 +68,7 @@ class Parameter:
     unit: float = 1.0
     stride: float = math.inf
     declared: str | None = None
+    groups: tuple[str, ...] = ()
 
 
 def unit_nuisance(name: str) -> Parameter:
@@ -103,5 +110,6 @@ def merge_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
             kinks=tuple(sorted({*old.kinks, *new.kinks})),
             stride=min(old.stride, new.stride),
             declared=old.declared or new.declared,
+            groups=tuple(dict.fromkeys(old.groups + new.groups)),
         )
     return list(merged.values())

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.compiled import kernel, plain
@@ -20,6 +21,7 @@ class Constraints:
         self.columns = np.array(list(found), dtype=np.intp)
         self.poisson = np.array([c.kind == "poisson" for c in found.values()], dtype=bool)
         self.size = np.array([c.size for c in found.values()], dtype=np.float64)
+        self.above = np.array([c.above or c.size for c in found.values()], dtype=np.float64)
         self.data = np.array([c.datum for c in found.values()], dtype=np.float64)
 
     @property
@@ -29,14 +31,16 @@ class Constraints:
 
     @property
     def widths(self) -> Floats:
-        """The standard deviations that the constraints alone give."""
-        return np.where(self.poisson, 1 / np.sqrt(self.size), self.size)
+        """The standard deviations that the constraints alone give; of two sides, the mean."""
+        counts = np.where(self.poisson & (self.data > 0), self.data, 1.0)
+        return np.where(self.poisson, np.sqrt(counts) / self.size, (self.size + self.above) / 2)
 
     def sample_parameters(self, rng: np.random.Generator, size: int) -> Floats:
         """Draw true values from the constraints, read as posteriors under flat priors."""
         shape = size, self.columns.size
         gamma = rng.gamma(np.where(self.poisson, self.data, 0) + 1, 1 / self.size, shape)
-        return np.where(self.poisson, gamma, rng.normal(self.data, self.size, shape))
+        normal = _two_sided(rng.standard_normal(shape), self.size, self.above)
+        return np.where(self.poisson, gamma, self.data + normal)
 
     def expected(self, values: Floats) -> Floats:
         """Return the auxiliary data that each row of `values` expects."""
@@ -46,7 +50,9 @@ class Constraints:
         """Draw auxiliary data for each row of `values`."""
         data = self.expected(values)
         normal = ~self.poisson
-        data[:, normal] += self.size[normal] * rng.standard_normal((len(data), normal.sum()))
+        deviates = rng.standard_normal((len(data), normal.sum()))
+        # A datum below the parameter is a parameter above the datum.
+        data[:, normal] += _two_sided(deviates, self.above[normal], self.size[normal])
         data[:, self.poisson] = draw_counts(rng, data[:, self.poisson])
         return data
 
@@ -55,7 +61,8 @@ class Constraints:
     ) -> None:
         """Add the constraints, at the auxiliary data that end each row of `data`."""
         values, data = plain(values), plain(data)
-        _add(self.columns, self.poisson, self.size, values, data, deviance, gradient, curvature)
+        tables = self.columns, self.poisson, self.size, self.above
+        _add(*tables, values, data, deviance, gradient, curvature)
 
     def deviance(self, values: Floats, data: Floats) -> Floats:
         """Return the constraint part of the deviance. A datum that is NaN is left out."""
@@ -75,11 +82,22 @@ def with_auxiliary(parameters: Sequence[Parameter], data: Floats) -> list[Parame
     ]
 
 
+def _two_sided(deviates: Floats, below: Floats, above: Floats) -> Floats:
+    """Map standard normal deviates, by their quantiles, to two half normals that join at 0."""
+    result, split = deviates * below, below != above
+    z, low, high = deviates[:, split], below[split], above[split]
+    lower = ndtr(z) < low / (low + high)
+    sign, width = np.where(lower, 1, -1), np.where(lower, low, high)
+    result[:, split] = sign * width * ndtri(ndtr(sign * z) * (low + high) / (2 * width))
+    return result
+
+
 @kernel
 def _add(
     columns: Ints,
     poisson: Bools,
     size: Floats,
+    above: Floats,
     values: Floats,
     data: Floats,
     deviance: Floats,
@@ -101,7 +119,8 @@ def _add(
                 # Without a count the term is a straight line down to the bound.
                 curvature[row, column] += 2 * size[k] / theta if datum else 0.1 * size[k]
             else:
-                precision, offset = 1 / size[k] ** 2, theta - datum
+                offset = theta - datum
+                precision = 1 / (above[k] if offset > 0 else size[k]) ** 2
                 deviance[row] += precision * offset * offset
                 gradient[row, column] += 2 * precision * offset
                 curvature[row, column] += 2 * precision

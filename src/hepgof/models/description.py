@@ -84,6 +84,15 @@ class Description:
         return list(self.slices)
 
     @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The parameters in each named group of nuisances."""
+        groups: dict[str, list[str]] = {}
+        for spec in self.specs:
+            for group in spec.groups:
+                groups.setdefault(group, []).append(spec.name)
+        return groups
+
+    @cached_property
     def blind(self) -> Bools:
         """Which bins are blind."""
         return frozen(np.concatenate([part.blind for part in self.parts]))
@@ -178,6 +187,8 @@ class Description:
         specs = list(model.specs)
         for name, value in values.items():
             group = [i for each, i in self.index.items() if each.startswith(f"{name}[")]
+            if name not in self.index:
+                group += [self.index[each] for each in self.groups.get(name, ())]
             for i in group or [self.column(name)]:
                 specs[i] = _fixed_at(specs[i], value)
         return model.variant(specs=tuple(specs))

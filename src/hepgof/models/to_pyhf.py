@@ -175,6 +175,8 @@ def _parameter_set(group: Sequence[Parameter], name: str, reach: float) -> dict[
         "fixed": tuple(bool(p.fixed) for p in group),
     }
     if constraints := [p.constraint for p in group if p.constraint]:
+        if any(each.above for each in constraints):
+            raise InputError(f"pyhf has no constraint with two widths, as {name!r} has")
         kind, sizes = constraints[0].kind, tuple(each.size for each in constraints)
         found["paramset_type"] = f"constrained_by_{kind}"
         found["auxdata"] = tuple(each.datum for each in constraints)
