@@ -5,6 +5,7 @@ from . import stats as stats
 from .axes import Axis as Axis
 from .builders.combine import ModelLike as ModelLike
 from .builders.combine import combine as combine
+from .builders.datacards.model import from_datacard as from_datacard
 from .builders.events import unbinned as unbinned
 from .builders.histograms import from_histograms as from_histograms
 from .builders.measurements import measurements as measurements

@@ -1,0 +1,422 @@
+"""Combine's rates and their derivatives.
+
+A bin expects ``sum(c * (y * gain + shift)) + x * sqrt(sum((c * e)^2))`` over the processes.
+Here ``c`` is a process's normalisation, ``y`` its morphed template and ``e`` the error of
+that; ``gain``, ``shift`` and ``x`` are autoMCStats parameters. The tables are sparse: a
+process lists only the parameters that act on it.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from hepgof.arrays import Floats, Ints
+from hepgof.compiled import add_up, kernel, plain, routine
+from hepgof.expressions import Program
+from hepgof.models.factors.base import Layout
+from hepgof.models.rates import Component, Rates
+
+if TYPE_CHECKING:
+    from hepgof.models.factors.morphing import Morphed
+
+FLOOR = 1e-9
+"""The least that Combine lets a bin of a template hold."""
+
+LOG_WIDTH = 0.5
+"""How far from 0 an asymmetric lnN passes from its one slope to the other."""
+
+NUISANCE, LINEAR, MORPH, OWN, CELL, SHIFT = range(6)
+"""The columns of `Tables.starts`."""
+
+
+class Tables(NamedTuple):
+    """Some channels, flattened.
+
+    A *place* is a parameter's column in a point, and where its derivative goes: to a row of
+    the Jacobian or, counting down from -1, to a local slot.
+
+    Attributes
+    ----------
+    channels
+        Per channel: its first bin, its bins, and its ranges of processes and of `pooled`.
+    starts
+        Per process, and once more at the end: where its entries begin in the other tables.
+    processes
+        Per process: its constant, its total or 0, whether it is logarithmic, and whether it
+        is to be counted. One that is not only lends its errors to the pool.
+    nuisances, logs
+        Per nuisance of a process: its place; the odd and even parts of its logarithm.
+    linear, lines
+        Per linear factor: its place; its offset and slope.
+    widths, shifts
+        Per morph: its width; the odd part of its shift in each bin, then the even part.
+    nominal, errors
+        Per cell, which is a process in a bin. A logarithmic template holds its logarithm.
+    own, gains
+        Per parameter of one cell: its place and bin; the slope of its gain, or 0 for a shift.
+    pooled
+        Per parameter of a whole bin: its place and bin.
+    """
+
+    channels: Ints
+    starts: Ints
+    processes: Floats
+    nuisances: Ints
+    logs: Floats
+    linear: Ints
+    lines: Floats
+    widths: Floats
+    shifts: Floats
+    nominal: Floats
+    errors: Floats
+    own: Ints
+    gains: Floats
+    pooled: Ints
+
+
+class Scratch(NamedTuple):
+    """Working space for one point.
+
+    Attributes
+    ----------
+    exponential, scale
+        Per process: its normalisation without its linear factors, and with them.
+    slope, bend
+        Per nuisance of a process: the derivatives of the normalisation, over itself.
+    evens
+        Per morph: the two derivatives of what multiplies its even part.
+    bins
+        Rows as long as the longest channel.
+    """
+
+    exponential: Floats
+    scale: Floats
+    slope: Floats
+    bend: Floats
+    evens: Floats
+    bins: Floats
+
+
+class Processes(Component):
+    """The sum of some processes, each channel's under the position of its first bin.
+
+    The kernel sees a formula as one more parameter, and the chain rule is applied after it.
+    """
+
+    def __init__(self, channels: Mapping[int, Sequence["Morphed"]], layout: Layout) -> None:
+        names = dict.fromkeys(n for each in channels.values() for f in each for n in f.parameters)
+        row = {name: i for i, name in enumerate(n for n in names if n not in layout.slots)}
+        self.bins, self.width, self.columns = layout.bins, len(row), layout.columns(row)
+        self.slots = len(layout.slots) if len(row) < len(names) else 0
+        self.tables, formulas = _tabulate(channels, layout, row)
+        self.formulas = [
+            (program, layout.columns(inputs), [row[name] for name in inputs])
+            for program, inputs in formulas
+        ]
+        self.curved = bool(self.tables.nuisances.size)
+
+    def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
+        """Evaluate the processes at each row of `values`."""
+        tables, size = self.tables, len(values)
+        formulas = [program(values[:, columns]) for program, columns, _ in self.formulas]
+        if formulas:
+            values = np.hstack([values, *(value for value, _ in formulas)])
+        total, local = np.zeros((size, self.bins)), np.zeros((size, self.slots))
+        first = np.zeros((size, self.width + len(formulas), self.bins))
+        second = np.zeros((size, self.width * self.curved, self.bins))
+        scratch = Scratch(
+            np.empty(len(tables.processes)),
+            np.empty(len(tables.processes)),
+            np.empty(len(tables.nuisances)),
+            np.empty(len(tables.nuisances)),
+            np.empty((tables.widths.size, 2)),
+            np.empty((8, tables.channels[:, 1].max())),
+        )
+        _evaluate(tables, scratch, plain(values), total, first, second, local)
+        for k, ((_, slopes), (_, _, rows)) in enumerate(zip(formulas, self.formulas, strict=True)):
+            first[:, rows] += slopes.transpose(0, 2, 1) * first[:, self.width + k, None]
+        return Rates(
+            total,
+            self.columns,
+            plain(first[:, : self.width]),
+            second if self.curved else None,
+            local if self.slots else None,
+        )
+
+
+def _tabulate(
+    channels: Mapping[int, Sequence["Morphed"]], layout: Layout, row: Mapping[str, int]
+) -> tuple[Tables, list[tuple[Program, tuple[str, ...]]]]:
+    """Return the tables, and the formulas with their inputs."""
+    target = {**row, **{name: -1 - slot for name, slot in layout.slots.items()}}
+    formulas: dict[tuple[Program, tuple[str, ...]], int] = {}
+    rows: defaultdict[str, list[Any]] = defaultdict(list, starts=[np.zeros(6)])
+    for first, factors in channels.items():
+        stack, counted = factors[0].stack, {factor.position for factor in factors}
+        names = {own: name for factor in factors for own, name in factor.names.items()}
+        place = {own: (layout.column[name], target[name]) for own, name in names.items()}
+        begin = len(rows["processes"]), len(rows["pooled"])
+        for position, process in enumerate(stack.processes):
+            if position not in counted and not stack.pooled:
+                continue
+            norm, morph, counts = process.normalisation, process.morph, position in counted
+            rows["processes"].append((norm.constant, morph.total, morph.logarithmic, counts))
+            rows["nuisances"] += [place[name] for name in norm.nuisances]
+            rows["logs"].append(_odd_and_even(norm.logs))
+            rows["linear"] += [place[each.name] for each in norm.linear]
+            rows["lines"] += [each[1:] for each in norm.linear]
+            for formula in norm.formulas:
+                key = formula.program, tuple(names[name] for name in formula.parameters)
+                k = formulas.setdefault(key, len(formulas))
+                rows["linear"].append((len(layout.column) + k, len(row) + k))
+                rows["lines"].append((0.0, 1.0))
+            rows["widths"].append(morph.widths)
+            rows["shifts"].append(_odd_and_even(morph.shifts))
+            with np.errstate(divide="ignore"):
+                rows["nominal"].append(
+                    np.log(morph.nominal) if morph.logarithmic else morph.nominal
+                )
+            rows["errors"].append(0 * morph.nominal if process.errors is None else process.errors)
+            own = [(b, each.name, each.slope) for b, each in process.scaled.items() if counts]
+            own += [(b, name, 0.0) for b, name in process.shifted.items() if counts]
+            rows["own"] += [(*place[name], b) for b, name, _ in own]
+            rows["gains"] += [gain for _, _, gain in own]
+            linear = len(norm.linear) + len(norm.formulas)
+            sizes = len(norm.nuisances), linear, morph.widths.size, len(own), morph.nominal.size
+            rows["starts"].append(np.add(rows["starts"][-1], (*sizes, morph.shifts.size)))
+        rows["pooled"] += [(*place[name], b) for b, name in stack.pooled.items()]
+        ranges = begin[0], len(rows["processes"]), begin[1], len(rows["pooled"])
+        rows["channels"].append((first, stack.processes[0].morph.nominal.size, *ranges))
+    integers = {"channels": 6, "starts": 6, "nuisances": 2, "linear": 2, "own": 3, "pooled": 3}
+    tables: dict[str, Any] = {
+        **{k: np.array(rows[k], dtype=np.intp).reshape(-1, n) for k, n in integers.items()},
+        **{
+            k: np.concatenate(rows[k], axis=None) for k in ("widths", "shifts", "nominal", "errors")
+        },
+        "processes": np.array(rows["processes"], dtype=np.float64),
+        "logs": np.concatenate(rows["logs"]),
+        "lines": np.array(rows["lines"], dtype=np.float64).reshape(-1, 2),
+        "gains": np.array(rows["gains"], dtype=np.float64),
+    }
+    return Tables(**tables), list(formulas)
+
+
+def _odd_and_even(changes: Floats) -> Floats:
+    """Turn the changes at -1 and at +1, along the second axis, into their odd and even parts."""
+    down, up = changes[:, 0], changes[:, 1]
+    return np.stack([up - down, up + down], axis=1) / 2
+
+
+@routine
+def _rounded_abs(theta: float, width: float) -> tuple[float, float, float]:
+    """Return ``|theta|``, a polynomial within `width` of 0, and two derivatives of that."""
+    if abs(theta) >= width:
+        return abs(theta), 1.0 if theta > 0 else -1.0, 0.0
+    inverse = 1 / width
+    z = theta * inverse
+    square = z * z
+    return (
+        theta * z * (15 + square * (3 * square - 10)) / 8,
+        z * (30 + square * (18 * square - 40)) / 8,
+        inverse * (30 + square * (90 * square - 120)) / 8,
+    )
+
+
+@routine
+def _store(place: Ints, b: int, derivative: float, first: Floats, local: Floats) -> None:
+    """Add the derivative of one bin to the place of its parameter."""
+    if place[1] < 0:
+        local[-1 - place[1]] += derivative
+    else:
+        first[place[1], b] += derivative
+
+
+@routine
+def _linear(tables: Tables, p: int, theta: Floats, skip: int) -> float:
+    """Return the product of a process's linear factors, but for the one to `skip`."""
+    product = 1.0
+    for k in range(tables.starts[p, LINEAR], tables.starts[p + 1, LINEAR]):
+        if k != skip:
+            product *= tables.lines[k, 0] + tables.lines[k, 1] * theta[tables.linear[k, 0]]
+    return product
+
+
+@routine
+def _normalise(tables: Tables, work: Scratch, p: int, theta: Floats) -> None:
+    """Find the normalisation of a process, and its derivatives in the nuisances."""
+    exponent = 0.0
+    for k in range(tables.starts[p, NUISANCE], tables.starts[p + 1, NUISANCE]):
+        value, slope, even = theta[tables.nuisances[k, 0]], tables.logs[k, 0], tables.logs[k, 1]
+        exponent += value * slope
+        bend = 0.0
+        if even:
+            f0, f1, f2 = _rounded_abs(value, LOG_WIDTH)
+            exponent, slope, bend = exponent + even * f0, slope + even * f1, even * f2
+        work.slope[k], work.bend[k] = slope, slope * slope + bend
+    work.exponential[p] = tables.processes[p, 0] * math.exp(exponent)
+    work.scale[p] = work.exponential[p] * _linear(tables, p, theta, -1)
+
+
+@routine
+def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, lever: Floats) -> None:
+    """Fill in a process's template `y`, and the `lever` by which a shift moves each bin.
+
+    The lever leaves out that scaling to a total takes back a part of the shift.
+    """
+    at, bins = tables.starts[p], y.size
+    nominal = tables.nominal[at[CELL] :]
+    for b in range(bins):
+        y[b] = nominal[b]
+    for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
+        value, k = theta[tables.nuisances[at[NUISANCE] + m, 0]], at[MORPH] + m
+        size, work.evens[k, 0], work.evens[k, 1] = _rounded_abs(value, tables.widths[k])
+        odd = tables.shifts[at[SHIFT] + 2 * m * bins :]
+        even = odd[bins:]
+        for b in range(bins):
+            y[b] += value * odd[b] + size * even[b]
+    if tables.processes[p, 2]:
+        for b in range(bins):
+            y[b] = math.exp(y[b])
+            lever[b] = y[b] if y[b] >= FLOOR else 0.0
+    else:
+        for b in range(bins):
+            lever[b] = 1.0 if y[b] >= FLOOR else 0.0
+    for b in range(bins):
+        y[b] = max(y[b], FLOOR)
+    if tables.processes[p, 1]:
+        factor = tables.processes[p, 1] / add_up(y)
+        for b in range(bins):
+            y[b] *= factor
+            lever[b] *= factor
+
+
+@routine
+def _pool(
+    tables: Tables,
+    work: Scratch,
+    channel: Ints,
+    theta: Floats,
+    total: Floats,
+    first: Floats,
+    local: Floats,
+) -> None:
+    """Add ``x * v / sqrt(V)``: ``V`` is the variance of a bin, and ``v`` the part that counts.
+
+    Leaves ``x / sqrt(V)`` and ``v / V`` in the first two rows of `Scratch.bins`.
+    """
+    start, bins, begin, end, first_pooled, last_pooled = channel
+    pull, share, variance = work.bins[0], work.bins[1], work.bins[2]
+    for b in range(bins):
+        pull[b] = share[b] = variance[b] = 0.0
+    for p in range(begin, end):
+        errors, scale, counts = (
+            tables.errors[tables.starts[p, CELL] :],
+            work.scale[p],
+            tables.processes[p, 3],
+        )
+        for b in range(bins):
+            variance[b] += (scale * errors[b]) ** 2
+            share[b] += counts * (scale * errors[b]) ** 2
+    for k in range(first_pooled, last_pooled):
+        x, b = theta[tables.pooled[k, 0]], tables.pooled[k, 2]
+        if variance[b] > 0:
+            error = math.sqrt(variance[b])
+            pull[b], share[b] = x / error, share[b] / variance[b]
+            total[start + b] += x * share[b] * error
+            _store(tables.pooled[k], start + b, share[b] * error, first, local)
+
+
+@routine
+def _add_morphs(
+    tables: Tables, work: Scratch, p: int, start: int, bins: int, first: Floats, second: Floats
+) -> None:
+    """Add the derivatives that come from the shape of a process."""
+    y, lever, gain = work.bins[2], work.bins[3], work.bins[4]
+    dy, ddy, at = work.bins[6], work.bins[7], tables.starts[p]
+    total, logarithmic = tables.processes[p, 1], tables.processes[p, 2]
+    for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
+        f1, f2 = work.evens[at[MORPH] + m, 0], work.evens[at[MORPH] + m, 1]
+        odd = tables.shifts[at[SHIFT] + 2 * m * bins :]
+        even = odd[bins:]
+        growth = bend = 0.0
+        for b in range(bins):
+            shift = odd[b] + f1 * even[b]
+            dy[b] = lever[b] * shift
+            ddy[b] = lever[b] * (f2 * even[b] + logarithmic * shift * shift)
+            growth += dy[b]
+            bend += ddy[b]
+        # The quotient rule, if the template is scaled to a total.
+        growth, bend = (growth / total, bend / total) if total else (0.0, 0.0)
+        k = at[NUISANCE] + m
+        row, cross = tables.nuisances[k, 1], 2 * (work.slope[k] - growth)
+        d1, d2 = first[row, start:], second[row, start:]
+        for b in range(bins):
+            change = dy[b] - growth * y[b]
+            d1[b] += gain[b] * change
+            d2[b] += gain[b] * (ddy[b] - bend * y[b] + cross * change)
+
+
+@kernel
+def _evaluate(
+    tables: Tables,
+    work: Scratch,
+    values: Floats,
+    totals: Floats,
+    firsts: Floats,
+    seconds: Floats,
+    locals_: Floats,
+) -> None:
+    """Add every process to the totals, and its derivatives to the rest.
+
+    The second derivatives take a pooled error as linear in the normalisations.
+    """
+    pull, share, lever, gain = work.bins[0], work.bins[1], work.bins[3], work.bins[4]
+    content = work.bins[5]
+    for row in range(len(values)):
+        theta, total, local = values[row], totals[row], locals_[row]
+        first, second = firsts[row], seconds[row]
+        for channel in tables.channels:
+            start, bins, begin, end, first_pooled, last_pooled = channel
+            y, rates = work.bins[2, :bins], total[start:]
+            for p in range(begin, end):
+                _normalise(tables, work, p, theta)
+            if last_pooled > first_pooled:
+                _pool(tables, work, channel, theta, total, first, local)
+            for p in range(begin, end):
+                at, to, scale = tables.starts[p], tables.starts[p + 1], work.scale[p]
+                errors, counts = tables.errors[at[CELL] :], tables.processes[p, 3]
+                _morph(tables, work, p, theta, y, lever)
+                for b in range(bins):
+                    content[b], gain[b] = counts * y[b], counts * scale
+                for k in range(at[OWN], to[OWN]):
+                    value, b, slope = theta[tables.own[k, 0]], tables.own[k, 2], tables.gains[k]
+                    if slope:
+                        content[b], gain[b] = y[b] * slope * value, scale * slope * value
+                    else:
+                        content[b] += value * errors[b]
+                    derivative = scale * (y[b] * slope if slope else errors[b])
+                    _store(tables.own[k], start + b, derivative, first, local)
+                for b in range(bins):
+                    rates[b] += scale * content[b]
+                _add_morphs(tables, work, p, start, bins, first, second)
+
+                # From here on `content` is the derivative in the normalisation.
+                if last_pooled > first_pooled:
+                    for b in range(bins):
+                        content[b] += pull[b] * scale * errors[b] ** 2 * (2 * counts - share[b])
+                for k in range(at[NUISANCE], to[NUISANCE]):
+                    target = tables.nuisances[k, 1]
+                    d1, d2 = first[target, start:], second[target, start:]
+                    slope, bend = scale * work.slope[k], scale * work.bend[k]
+                    for b in range(bins):
+                        d1[b] += slope * content[b]
+                        d2[b] += bend * content[b]
+                for k in range(at[LINEAR], to[LINEAR]):
+                    # Multiplied out, since a factor may be zero.
+                    slope = work.exponential[p] * tables.lines[k, 1] * _linear(tables, p, theta, k)
+                    d1 = first[tables.linear[k, 1], start:]
+                    for b in range(bins):
+                        d1[b] += slope * content[b]
