@@ -1,8 +1,31 @@
 """Small generated datasets, for the demonstration and the manual."""
 
+import io
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from hepgof.files import PathLike, make_folder, write_file
+
+_CARD = """\
+imax 2
+jmax 2
+kmax *
+shapes *  *  example_shapes.root  $CHANNEL/$PROCESS  $CHANNEL/$PROCESS_$SYSTEMATIC
+shapes X  *  example_shapes.root  $CHANNEL/$PROCESS$MASS
+bin          SR    CR
+observation  -1    -1
+bin          SR    SR    SR    CR    CR
+process      X     top   jets  top   jets
+process      0     1     2     1     2
+rate         -1    -1    -1    -1    -1
+lumi  lnN    1.02  -     1.02  -     1.02
+xsec  lnN    -     -     1.2   -     1.2
+jes   shape  -     1     -     1     -
+top_norm rateParam * top 1 [0,5]
+* autoMCStats 10
+"""
 
 
 def workspace(seed: int = 1) -> dict[str, Any]:
@@ -52,6 +75,47 @@ def workspace(seed: int = 1) -> dict[str, Any]:
         "observations": observations,
         "measurements": [{"name": "search", "config": {"poi": "mu", "parameters": []}}],
     }
+
+
+def datacard(folder: PathLike, seed: int = 1) -> Path:
+    """Write ``example_card.txt`` and ``example_shapes.root``, and return the card's path.
+
+    The card has a signal region and a control region. Its signal ``X`` is there for the masses
+    400 and 600, and the data hold none.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     hepgof.examples.datacard(folder).name
+    'example_card.txt'
+    """
+    import hist
+    import uproot
+
+    rng, axis = np.random.default_rng(seed), hist.axis.Regular(12, 200, 800, label="Mass [GeV]")
+    x, weight = np.linspace(0, 1, len(axis)), 0.1
+    stream = io.BytesIO()
+    with uproot.recreate(stream) as file:
+        for channel, size in (("SR", 150), ("CR", 900)):
+            top, jets = size * np.exp(-3 * x), 0.2 * size * np.exp(-1.2 * x)
+            tilt = top * (0.2 * x - 0.03)
+            templates = {
+                "top": top,
+                "jets": jets,
+                "top_jesUp": top + tilt,
+                "top_jesDown": top - tilt,
+            }
+            for mass in (400, 600) * (channel == "SR"):
+                templates[f"X{mass}"] = 14 * np.exp(-(((axis.centers - mass) / 70) ** 2))
+            for name, counts in templates.items():
+                contents = np.transpose([counts, weight * counts])
+                file[f"{channel}/{name}"] = hist.Hist(axis, hist.storage.Weight(), data=contents)
+            file[f"{channel}/data_obs"] = hist.Hist(axis, data=rng.poisson(1.05 * top + jets))
+        content = stream.getvalue()
+    write_file(make_folder(folder) / "example_shapes.root", content)
+    write_file(card := Path(folder, "example_card.txt"), _CARD.encode())
+    return card
 
 
 def diphoton(bins: int = 80, seed: int = 1) -> Any:
