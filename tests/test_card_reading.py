@@ -11,7 +11,7 @@ import pytest
 import uproot
 from conftest import DATA
 
-from hepgof import InputError
+from hepgof import InputError, from_datacard
 from hepgof.builders.datacards.card import Variation
 from hepgof.builders.datacards.formulas import parse_formula
 from hepgof.builders.datacards.patterns import Pattern
@@ -298,7 +298,7 @@ def test_patterns_do_not_hang(text):
 
 @pytest.mark.filterwarnings("ignore:.*for want of histograms")
 @pytest.mark.parametrize(("text", "tries"), [(COUNTING + OTHERS, 700), (SHAPES, 300)], ids="12")
-def test_any_text_is_a_card_or_refused(write, text, tries):
+def test_any_text_is_a_model_or_refused(write, text, tries):
     rng, read = random.Random(3), 0
     words = (COUNTING + OTHERS + SHAPES).split()
     words += ["", "\n", "nan", "1e999", "1e308", "1e-320", "0", "-1", "(", "[", "/", "\0", "٣", "²"]
@@ -320,7 +320,7 @@ def test_any_text_is_a_card_or_refused(write, text, tries):
             fields[rng.randrange(len(fields))] = rng.choice(words)
         start = time.process_time()
         try:
-            read += bool(read_card(write("".join(fields)), mass=125).channels)
+            read += bool(from_datacard(write("".join(fields)), mass=125).channels)
         except InputError as error:
             assert "card.txt" in str(error)  # noqa: PT017
         assert time.process_time() - start < 1

@@ -37,6 +37,7 @@ class _Group(click.Group):
 def main() -> None:
     """Goodness of fit, background-order selection and discrete profiling.
 
-    An input is a pyhf workspace (JSON; - for standard input) or a histogram: FILE.root:NAME,
-    or UHI JSON as FILE.json or FILE.json:NAME. Several histograms are categories.
+    An input is a pyhf workspace (JSON; - for standard input), a Combine datacard, or a
+    histogram: FILE.root:NAME, or UHI JSON as FILE.json or FILE.json:NAME. Several histograms
+    are categories. Several datacards, each FILE or NAME=FILE, are combined.
     """

@@ -58,6 +58,15 @@ def read_fixed(pairs: Sequence[str]) -> dict[str, float | None]:
         raise InputError(f"--fix takes NAME=VALUE, as in mu=0; not {' '.join(pairs)!r}") from None
 
 
+def read_pois(pairs: Sequence[str]) -> dict[str, str]:
+    """Read ``NAME=PROCESSES`` pairs."""
+    parts = [pair.partition("=") for pair in pairs]
+    if not all(map(all, parts)):
+        raise InputError(f"--poi takes NAME=PROCESSES, as in r_ggH=ggH; not {' '.join(pairs)!r}")
+    refuse_repeats((name for name, _, _ in parts), "--poi")
+    return {name: pattern for name, _, pattern in parts}
+
+
 def number_or_word(phrase: str) -> float | str:
     """Return a number if `phrase` is one."""
     try:

@@ -10,8 +10,15 @@ import numpy as np
 
 import hepgof
 from hepgof.axes import Histogram
-from hepgof.cli.arguments import is_dijet, number_or_word, read_family, read_fixed, read_shape
-from hepgof.cli.sources import cropped, is_workspace, patched, read_source, split
+from hepgof.cli.arguments import (
+    is_dijet,
+    number_or_word,
+    read_family,
+    read_fixed,
+    read_pois,
+    read_shape,
+)
+from hepgof.cli.sources import Datacard, combination, cropped, is_model, patched, read_source, split
 from hepgof.errors import FitError, InputError
 from hepgof.shapes.peaks import Peak
 
@@ -34,6 +41,8 @@ class Job:
     inputs: Sequence[str]
     patches: Sequence[str] = ()
     measurement: str | None = None
+    mass: float | None = None
+    pois: Sequence[str] = ()
     blind_channels: Sequence[str] = ()
     span: tuple[float, float] | None = None
     rebin: int = 1
@@ -53,21 +62,29 @@ class Job:
     @cached_property
     def _sources(self) -> list[Any]:
         sources = [read_source(each) for each in self.inputs]
-        if any(map(is_workspace, sources)):
-            if len(sources) > 1:
-                raise InputError(
-                    "a workspace must be the only input; join several with pyhf combine"
-                )
+        cards = [isinstance(source, Datacard) for source in sources]
+        if any(cards):
+            if not all(cards):
+                raise InputError("a datacard can only be combined with other datacards")
+            if self.patches or self.measurement:
+                raise InputError("--patch and --measurement need a workspace")
+        elif self.mass is not None or self.pois:
+            raise InputError("--mass and --poi need a datacard")
+        elif any(map(is_model, sources)) and len(sources) > 1:
+            raise InputError("a workspace must be the only input; join several with pyhf combine")
+        if is_model(sources[0]):
             spectral = (self.span, self.rebin > 1, self.signals, self.windows, self.backgrounds)
             if any((*spectral, self.predictions, self.families)):
                 raise InputError(
-                    "a workspace takes no range, rebinning, signal, background or blind range; "
-                    "to hide a channel, use --blind-channel"
+                    f"a {_kind(sources[0])} takes no range, rebinning, signal, background or "
+                    "blind range; to hide a channel, use --blind-channel"
                 )
         elif self.patches or self.measurement or self.blind_channels:
-            raise InputError("--patch, --measurement and --blind-channel need a workspace")
+            raise InputError(
+                "--patch and --measurement need a workspace, and --blind-channel that or a datacard"
+            )
         self._refuse_unused(
-            given=bool(is_workspace(sources[0]) or self.backgrounds or self.predictions)
+            given=bool(is_model(sources[0]) or self.backgrounds or self.predictions)
         )
         return sources
 
@@ -86,9 +103,9 @@ class Job:
         return 1.0 if self.penalty is None else number_or_word(self.penalty)
 
     @property
-    def is_workspace(self) -> bool:
-        """Whether the input is a pyhf workspace."""
-        return is_workspace(self._sources[0])
+    def is_model(self) -> bool:
+        """Whether the input is a pyhf workspace, or datacards."""
+        return is_model(self._sources[0])
 
     @property
     def fixed(self) -> dict[str, float | None]:
@@ -98,8 +115,9 @@ class Job:
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
         """The data of each category."""
-        if self.is_workspace:
-            raise InputError(f"{self.inputs[0]} is a workspace, and this needs a histogram")
+        if self.is_model:
+            kind = _kind(self._sources[0])
+            raise InputError(f"{self.inputs[0]} is a {kind}, and this needs a histogram")
         found: dict[str, Histogram] = {}
         for argument, source in zip(self.inputs, self._sources, strict=True):
             path, name = split(argument)
@@ -119,7 +137,7 @@ class Job:
         if (shape := read_shape(phrase, self.sqrt_s)) is not None:
             return shape
         source: Any = read_source(phrase)
-        if is_workspace(source) or not (found := source.get(None) or source.get(category)):
+        if is_model(source) or not (found := source.get(None) or source.get(category)):
             raise InputError(f"{phrase} holds no histogram for {category!r}")
         return cropped(found, self.span, self.rebin)
 
@@ -155,7 +173,7 @@ class Job:
     @cached_property
     def selections(self) -> dict[str, Any]:
         """How each category's envelope was built; empty if the backgrounds were given."""
-        if self.is_workspace or self.backgrounds or self.predictions:
+        if self.is_model or self.backgrounds or self.predictions:
             if self.families:
                 raise InputError("give either --family, or the background itself")
             return {}
@@ -169,9 +187,12 @@ class Job:
     def model(self, signals: Mapping[str, Any] | None = None) -> Any:
         """Return the model, with other `signals` if they are given."""
         selections = self.selections
-        if self.is_workspace:
-            spec = patched(self._sources[0], self.patches, self.measurement)
+        if self.is_model:
             hidden = [*self.blind_channels] or None
+            if isinstance(self._sources[0], Datacard):
+                cards, pois = combination(self._sources), read_pois(self.pois) or None
+                return hepgof.from_datacard(cards, mass=self.mass, blind=hidden, pois=pois)
+            spec = patched(self._sources[0], self.patches, self.measurement)
             return hepgof.from_pyhf(spec, measurement=self.measurement, blind=hidden)
         if self.predictions and (self.backgrounds or self.signals):
             raise InputError("--prediction stands alone, without --background or --signal")
@@ -198,6 +219,10 @@ class Job:
         if not all(isinstance(each, Peak) for each in self.signal_of.values()):
             raise InputError("--masses needs a peak as the --signal")
         return self.model({name: peak.moved(mass) for name, peak in self.signal_of.items()})
+
+
+def _kind(source: Any) -> str:
+    return "datacard" if isinstance(source, Datacard) else "workspace"
 
 
 def mass_points(masses: tuple[float, float, float]) -> Any:

@@ -48,6 +48,17 @@ workspace = _all(
     click.option("--blind-channel", "blind_channels", multiple=True, help="A channel to hide."),
 )
 
+datacard = _all(
+    click.option("-m", "--mass", type=float, help="What $MASS stands for in a datacard."),
+    click.option(
+        "--poi",
+        "pois",
+        multiple=True,
+        metavar="NAME=PROCESSES",
+        help="Give a datacard's processes their own strength, as in 'r_ggH=ggH.*'.",
+    ),
+)
+
 histogram = _all(
     click.option("--range", "span", type=(float, float), metavar="LOW HIGH", help="Bins to use."),
     click.option("--rebin", type=click.IntRange(min=1), default=1, help="Bins to join into one."),
@@ -99,6 +110,7 @@ backgrounds = click.option(
 model = _all(
     inputs,
     workspace,
+    datacard,
     histogram,
     blind,
     backgrounds,

@@ -56,6 +56,7 @@ def files_in(options: dict[str, Any]) -> list[str]:
     """List what may name a file that a command reads."""
     keys = ("inputs", "patches", "signals", "backgrounds", "predictions", "truths")
     named = [each for key in keys for each in options.get(key, ())]
+    named += [each.partition("=")[2] for each in options.get("inputs", ()) if "=" in each]
     return [*named, options["checkpoint"]] if options.get("checkpoint") else named
 
 

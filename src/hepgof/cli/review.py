@@ -66,13 +66,13 @@ def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str
 
     if model.poi is None or model.poi in job.fixed:
         return results, concerns
-    if not job.is_workspace:
+    if not job.is_model:
         attempt(
             "Bias", hepgof.bias_study, **job.toy_options | {"toys": max(job.toy_options["toys"], 2)}
         )
         if not model.blind.any():
             attempt("Interval", hepgof.scan, **running)
-    if not job.is_workspace or model.blind.any():
+    if not job.is_model or model.blind.any():
         attempt("Significance", hepgof.significance, **running)
         attempt("Limit", hepgof.upper_limit, **running)
     return results, concerns
@@ -83,7 +83,7 @@ def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str
     "--write",
     "folder",
     metavar="FOLDER",
-    help="Also write the two inputs here, to try other commands on.",
+    help="Also write the inputs and a datacard here, to try other commands on.",
 )
 def demo(folder: str | None) -> None:
     """Run the main chain on small generated examples."""
@@ -93,6 +93,7 @@ def demo(folder: str | None) -> None:
     workspace, spectrum = examples.workspace(), examples.diphoton()
     if folder:
         _write_examples(folder, workspace, spectrum)
+        examples.datacard(folder)
     click.secho("1. Does a pyhf model without its signal describe the data?\n", fg="blue")
     show(hepgof.gof(workspace, fixed={"mu": 0}))
     click.secho(

@@ -1,9 +1,10 @@
-"""The workspaces and histograms that a command's arguments name."""
+"""The workspaces, datacards and histograms that a command's arguments name."""
 
 import copy
+import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,25 @@ import numpy as np
 from hepgof.axes import Histogram, read_categories
 from hepgof.builders.pyhf.schema import validate
 from hepgof.cli.histogram_files import describes_histogram, from_json, from_root, pick
-from hepgof.errors import InputError, unknown
+from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.files import parse_json, read_file, read_json
 
 FORMATS = (
     "hepgof reads a pyhf workspace in JSON, a histogram in UHI JSON or as "
-    '{"counts": [...], "edges": [...]}, any of these gzipped, and a ROOT histogram as '
-    "FILE.root:NAME"
+    '{"counts": [...], "edges": [...]}, any of these gzipped; a ROOT histogram as '
+    "FILE.root:NAME; or a Combine datacard, which has a line that starts with 'rate'"
 )
+
+RATE_LINE = re.compile(rb"(?:^|[\r\n])[ \t]*rate[ \t]")
+"""Every datacard has one, whatever its file is called, and no JSON does."""
+
+
+@dataclass(frozen=True)
+class Datacard:
+    """The file of a card, and what is to go before the names of its channels."""
+
+    path: str
+    label: str | None
 
 
 def split(argument: str) -> tuple[str, str | None]:
@@ -28,8 +40,20 @@ def split(argument: str) -> tuple[str, str | None]:
     return (path, name) if colon and not Path(argument).exists() else (argument, None)
 
 
-def read_source(argument: str) -> dict[str, Any] | dict[str | None, Histogram]:
-    """Return a workspace's dictionary, or the categories of a histogram."""
+def split_label(argument: str) -> tuple[str | None, str]:
+    """Part ``NAME=FILE``, if only the second is a file."""
+    label, sign, path = argument.partition("=")
+    labelled = sign and not Path(argument).exists() and Path(path).is_file()
+    return (label, path) if labelled else (None, argument)
+
+
+def read_source(argument: str) -> dict[str, Any] | Datacard | dict[str | None, Histogram]:
+    """Return a workspace's dictionary, a datacard, or the categories of a histogram."""
+    label, file = split_label(argument)
+    if label is not None:
+        if not RATE_LINE.search(read_file(file)):
+            raise InputError(f"{file} is not a datacard: leave out '{label}='")
+        return Datacard(file, label)
     path, name = split(argument)
     if path.lower().endswith(".root"):
         return read_categories(from_root(path, name), argument)
@@ -39,6 +63,10 @@ def read_source(argument: str) -> dict[str, Any] | dict[str | None, Histogram]:
     try:
         content = parse_json(stored, where)
     except InputError as error:
+        if RATE_LINE.search(stored):
+            if path == "-" or name is not None:
+                raise InputError(f"{where} holds a datacard: give just its file's name") from None
+            return Datacard(path, None)
         raise InputError(f"{error}; {FORMATS}") from None
     content = content if isinstance(content, dict) else {}
     is_histogram = describes_histogram(content)
@@ -52,9 +80,20 @@ def read_source(argument: str) -> dict[str, Any] | dict[str | None, Histogram]:
     return from_json(content, argument) if is_histogram else content
 
 
-def is_workspace(source: Mapping[Any, Any]) -> bool:
-    """Say which of the two `read_source` has returned."""
-    return not any(isinstance(each, Histogram) for each in source.values())
+def is_model(source: Mapping[Any, Any] | Datacard) -> bool:
+    """Say whether `read_source` has returned a whole model, and not histograms."""
+    return isinstance(source, Datacard) or not any(
+        isinstance(h, Histogram) for h in source.values()
+    )
+
+
+def combination(cards: Sequence[Datacard]) -> str | dict[str, str]:
+    """Return the cards for `from_datacard`. Among several, one without a label is numbered."""
+    if len(cards) == 1 and cards[0].label is None:
+        return cards[0].path
+    labels = [card.label or f"ch{count}" for count, card in enumerate(cards, 1)]
+    refuse_repeats(labels, "the label")
+    return {label: card.path for label, card in zip(labels, cards, strict=True)}
 
 
 def patched(
