@@ -12,6 +12,7 @@ from hepgof.axes import Axis, Histogram
 from hepgof.builders.datacards import card as cards
 from hepgof.builders.datacards.card import Card, Formula, Nuisance, Param, Variable, Variation
 from hepgof.builders.datacards.model import build
+from hepgof.fitting.minimise import minimise
 from hepgof.models.model import Model
 
 AT = cards.Place("card.txt", 7)
@@ -144,8 +145,9 @@ def test_rates_are_those_of_the_formulas(settings):
         found, pooled, control = by_hand(
             dict(zip(problem.parameters, point, strict=True)), settings
         )
-        assert ours == pytest.approx([*(sum(found.values()) + pooled), control], abs=1e-6)
-        assert sum(each[i] for each in alone.values()) == pytest.approx(ours[:4])
+        total = sum(found.values()) + pooled
+        assert ours == pytest.approx([*np.where(pooled, total, total.clip(0)), control], abs=1e-6)
+        assert sum(each[i] for each in alone.values()) == pytest.approx(total, abs=1e-6)
         for name, rates in found.items():
             assert alone[name][i][pooled == 0] == pytest.approx(rates[pooled == 0], abs=1e-6)
 
@@ -232,6 +234,29 @@ def test_fit_is_migrads_and_toys_converge(settings):
     assert result.fit.deviance == pytest.approx(migrad.deviance, abs=2e-3)
 
 
+@pytest.mark.kernels
+def test_a_clipped_corner_is_smooth_and_within_its_bound():
+    problem = build(example(SETTINGS["stats"]))
+    for name in ("jes", "prop_binsr_bin3_top"):
+        at = np.tile(problem.start, (40_001, 1))
+        at[:, problem.index[name]] = grid = np.linspace(-4, 4, len(at))
+        rates, slopes = problem.objective.jacobian(at, np.array([problem.index[name]]))
+        near = np.flatnonzero(abs(np.diff(slopes[:, 0, 3])) > 1e-2)
+        assert near.size > 2
+        assert np.gradient(rates[:, 3], grid)[near] == pytest.approx(slopes[near, 0, 3], abs=0.1)
+        for i in near:
+            found = by_hand(dict(zip(problem.parameters, at[i], strict=True)), SETTINGS["stats"])[0]
+            assert rates[i, 3] == pytest.approx(max(sum(found.values())[3], 0), abs=0.7e-4)
+
+
+def test_a_fit_leaves_a_clipped_bin_that_has_events():
+    problem = build(example(SETTINGS["stats"]))
+    starts = np.array([problem.start, problem.point({"prop_binsr_bin3_top": -6})])
+    assert problem.objective.expected(starts)[1, 3] == 1e-9
+    plain, clipped = minimise(problem, problem.observed.repeat(2, axis=0), starts).deviance
+    assert clipped == pytest.approx(plain, abs=1e-4)
+
+
 def test_a_group_is_fixed_as_one_and_survives_combining():
     model = Model(build(replace(example(), frozen=frozenset({"cut"}))))
     both = hepgof.combine([model, model])
@@ -285,7 +310,6 @@ def test_pyhf_gets_the_same_rates_or_a_refusal():
         (Nuisance("x", "gmM", {("cr", "top"): 1.5}, AT), "at most 1"),
         (Nuisance("x", "gmN", {("sr", "qcd"): 2.0}, AT, 0), "count above 0"),
         (replace(shape_row("logs", "shape"), name="x"), "cannot mix"),
-        (shape_row("jes", "shape"), "twice"),
     ],
 )
 def test_rows_that_contradict_are_refused_with_their_line(row, cause):

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from hepgof.arrays import Floats
 from hepgof.builders.datacards.card import Channel
 from hepgof.builders.datacards.parameters import gaussian_bin, poisson_bin
+from hepgof.builders.datacards.processes import at_start
 from hepgof.models.factors.morphing import Linear, Process, Stack
-from hepgof.models.factors.morphing_kernel import FLOOR
 from hepgof.parameters import Parameter
 
 
@@ -25,7 +24,7 @@ def with_mc_stats(
         return Stack(tuple(processes), {}), []
     columns = channel.processes
     errors = np.sqrt(np.array([c.nominal.variances for c in columns if c.nominal]))
-    scales, contents = _at_start(processes, specs)
+    scales, contents = at_start(processes, specs)
     scales *= [[settings.include_signal or not column.signal] for column in columns]
     totals, variances = (scales * contents).sum(axis=0), ((scales * errors) ** 2).sum(axis=0)
 
@@ -58,21 +57,3 @@ def with_mc_stats(
 def _events(content: float, variance: float) -> float:
     """Return the nearest whole number of unweighted events with the same relative error."""
     return float(np.floor(0.5 + content**2 / variance))
-
-
-def _at_start(
-    processes: Sequence[Process], specs: Mapping[str, Parameter]
-) -> tuple[Floats, Floats]:
-    """Return each process's normalisation, as a column, and its template."""
-    scales, contents = [], []
-    for process in processes:
-        norm = process.normalisation
-        scale = norm.constant
-        for name, offset, slope in norm.linear:
-            scale *= offset + slope * specs[name].start
-        for formula in norm.formulas:
-            starts = np.array([[specs[name].start for name in formula.parameters]])
-            scale *= formula.program(starts)[0].item()
-        scales.append([scale])
-        contents.append(np.maximum(process.morph.nominal, FLOOR))
-    return np.array(scales), np.array(contents)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from hepgof.axes import Histogram
 from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.datacards.card import Card, Column
+from hepgof.builders.datacards.floors import with_rounding
 from hepgof.builders.datacards.mc_stats import with_mc_stats
 from hepgof.builders.datacards.parameters import labelled, read_parameters
 from hepgof.builders.datacards.processes import Effect, read_process
@@ -36,8 +37,8 @@ def from_datacard(
 
     The likelihood is that of ``text2workspace.py`` (arXiv:2404.06614), with its parameter
     names, starting values and ranges. ``r`` scales the signals, and lies between 0 and 20.
-    The name of a group stands for all its nuisances in ``fixed=``. Where Combine raises
-    the total of a bin to 1e-9, a fit here keeps it from going below zero.
+    The name of a group stands for all its nuisances in ``fixed=``. Where Combine clips
+    a bin at zero the corner is rounded, by less than 1e-4 of the bin's nominal total.
 
     Parameters
     ----------
@@ -103,6 +104,7 @@ def build(card: Card, blind: Blind = None, pois: Mapping[str, str] | None = None
                 )
             )
         stack, added = with_mc_stats(channel, processes, specs)
+        stack = with_rounding(stack, specs)
         per_bin += added
         terms = (
             Term(column[1], (Morphed(stack, i),), "signal" if column in strengths else None)

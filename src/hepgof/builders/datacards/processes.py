@@ -1,7 +1,7 @@
 """A column of a datacard as a normalisation and a template that morphs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hepgof.builders.datacards.card import Entry, Nuisance, Variation
 from hepgof.models.factors.morphing import Linear, Morph, Normalisation, Process
 from hepgof.models.factors.morphing_kernel import FLOOR
 from hepgof.models.factors.scale import Scale
+from hepgof.parameters import Parameter
 
 Effect = tuple[Nuisance, Entry | Variation]
 
@@ -35,17 +36,16 @@ def read_process(
     constant = 1.0 if stats else column.rate
     unscaled = stats is not None and stats.mode == 2
 
-    logs: dict[str, Floats] = {}
-    for row, variation in shapes:
-        if row.name in logs:
-            raise row.place.error(f"{row.name!r} changes the shape of {column.name!r} twice")
+    logs: list[Floats] = []
+    factors: dict[str, Floats] = {}
+    for _, variation in shapes:
         ratios = _sides(variation).sum(axis=1) / nominal.sum()
         ignored = unscaled or (abs(ratios - 1) < NEGLIGIBLE).all()
-        logs[row.name] = np.zeros(2) if ignored else variation.scale * np.log(ratios)
+        logs.append(np.zeros(2) if ignored else variation.scale * np.log(ratios))
     linear = [Linear(each) for each in multipliers if isinstance(each, str)]
     for row, entry in numbers:
         if isinstance(entry, tuple):
-            logs[row.name] = logs.get(row.name, 0) + np.log(entry)
+            factors[row.name] = factors.get(row.name, 0) + np.log(entry)
         elif row.count is not None:
             if stats and not row.count:
                 raise row.place.error("with autoMCStats, gmN needs a count above 0")
@@ -56,10 +56,11 @@ def read_process(
         elif row.kind == "trG":
             linear.append(Linear(row.name, 1.0, entry))
         else:
-            logs[row.name] = logs.get(row.name, 0) + math.log(entry) * np.array([-1.0, 1.0])
+            factors[row.name] = factors.get(row.name, 0) + math.log(entry) * np.array([-1.0, 1.0])
     formulas = tuple(each for each in multipliers if isinstance(each, Scale))
-    table = np.reshape([*logs.values()], (-1, 2))
-    normalisation = Normalisation(constant, tuple(logs), table, tuple(linear), formulas)
+    names = *(row.name for row, _ in shapes), *factors
+    table = np.reshape([*logs, *factors.values()], (-1, 2))
+    normalisation = Normalisation(constant, names, table, tuple(linear), formulas)
 
     if stats:
         return Process(normalisation, _morph(nominal, shapes, unscaled=unscaled))
@@ -67,6 +68,22 @@ def read_process(
     if padded and not morph.logarithmic:
         morph = morph._replace(nominal=np.maximum(morph.nominal, FLOOR))
     return Process(normalisation, morph)
+
+
+def at_start(processes: Sequence[Process], specs: Mapping[str, Parameter]) -> tuple[Floats, Floats]:
+    """Return each process's normalisation, as a column, and its template."""
+    scales, contents = [], []
+    for process in processes:
+        norm = process.normalisation
+        scale = norm.constant
+        for name, offset, slope in norm.linear:
+            scale *= offset + slope * specs[name].start
+        for formula in norm.formulas:
+            starts = np.array([[specs[name].start for name in formula.parameters]])
+            scale *= formula.program(starts)[0].item()
+        scales.append([scale])
+        contents.append(np.maximum(process.morph.nominal, FLOOR))
+    return np.array(scales), np.array(contents)
 
 
 def _sides(variation: Variation) -> Floats:

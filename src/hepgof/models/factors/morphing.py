@@ -77,6 +77,8 @@ class Process:
     scaled, shifted
         By bin, its own parameter for those errors: one that scales the bin by its slope
         times its value, or one that adds its value times the error.
+    rounding
+        In each bin, the width over which the template's clipping at zero is rounded.
     """
 
     normalisation: Normalisation
@@ -84,13 +86,24 @@ class Process:
     errors: Floats | None = None
     scaled: Mapping[int, Linear] = field(default_factory=dict)
     shifted: Mapping[int, str] = field(default_factory=dict)
+    rounding: Floats | float = 0.0
 
 
 class Stack(NamedTuple):
-    """The processes of a channel, and by bin the parameter for their `pooled` errors."""
+    """The processes of a channel.
+
+    Attributes
+    ----------
+    pooled
+        By bin, the parameter for the errors of all processes together. Combine solves for
+        it in closed form, and never past a total of zero: that is the fitter's own edge.
+    clipped
+        The bins whose total is clipped at zero, each with the width of the rounded corner.
+    """
 
     processes: tuple[Process, ...]
     pooled: Mapping[int, str]
+    clipped: Mapping[int, float] = {}
 
 
 class Morphed(Factor):

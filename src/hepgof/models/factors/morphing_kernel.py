@@ -53,7 +53,7 @@ class Tables(NamedTuple):
         Per linear factor: its place; its offset and slope.
     widths, shifts
         Per morph: its width; the odd part of its shift in each bin, then the even part.
-    nominal, errors
+    nominal, errors, rounding
         Per cell, which is a process in a bin. A logarithmic template holds its logarithm.
     own, gains
         Per parameter of one cell: its place and bin; the slope of its gain, or 0 for a shift.
@@ -72,9 +72,26 @@ class Tables(NamedTuple):
     shifts: Floats
     nominal: Floats
     errors: Floats
+    rounding: Floats
     own: Ints
     gains: Floats
     pooled: Ints
+
+
+class Clips(NamedTuple):
+    """The `bins` whose totals are clipped, with the `widths` of their rounded corners.
+
+    Attributes
+    ----------
+    owners, columns, slots
+        Per parameter of one such bin: which of them that is, its column, and its slot or -1.
+    """
+
+    bins: Ints
+    widths: Floats
+    owners: Ints
+    columns: Ints
+    slots: Ints
 
 
 class Scratch(NamedTuple):
@@ -117,6 +134,8 @@ class Processes(Component):
             for program, inputs in formulas
         ]
         self.curved = bool(self.tables.nuisances.size)
+        self.clips = _clips(channels, layout)
+        self.multimodal = bool(self.clips.bins.size)
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the processes at each row of `values`."""
@@ -136,6 +155,8 @@ class Processes(Component):
             np.empty((8, tables.channels[:, 1].max())),
         )
         _evaluate(tables, scratch, plain(values), total, first, second, local)
+        if self.multimodal:
+            _clip_totals(self.clips, total, first, second, local)
         for k, ((_, slopes), (_, _, rows)) in enumerate(zip(formulas, self.formulas, strict=True)):
             first[:, rows] += slopes.transpose(0, 2, 1) * first[:, self.width + k, None]
         return Rates(
@@ -145,6 +166,38 @@ class Processes(Component):
             second if self.curved else None,
             local if self.slots else None,
         )
+
+    def restarts(
+        self, values: Floats, counts: Floats, expected: Floats
+    ) -> list[tuple[Ints, Floats]]:
+        """Undo the shifts that empty a bin with events: no slope leads out of a clipped bin."""
+        _, _, owners, columns, _ = self.clips
+        bins = self.clips.bins[owners]
+        stuck = (counts[:, bins] > 0) & (expected[:, bins] <= FLOOR)
+        rows = stuck.any(axis=1).nonzero()[0]
+        starts = values[rows]
+        starts[:, columns] = np.where(stuck[rows], abs(starts[:, columns]), starts[:, columns])
+        return [(rows, starts)]
+
+
+def _clips(channels: Mapping[int, Sequence["Morphed"]], layout: Layout) -> Clips:
+    """Find the totals to clip. Only a channel with all its processes has any."""
+    widths: dict[int, float] = {}
+    own: list[tuple[int, int, int]] = []
+    for first, factors in channels.items():
+        stack = factors[0].stack
+        if len(factors) == len(stack.processes):
+            widths |= {first + b: width for b, width in stack.clipped.items()}
+            own += [
+                (first + b, layout.column[name], layout.slots.get(name, -1))
+                for factor in factors
+                for name, b in factor.footprints.items()
+                if b in stack.clipped
+            ]
+    bins = np.array(sorted(widths), dtype=np.intp)
+    places, columns, slots = np.array(own, dtype=np.intp).reshape(-1, 3).T.copy()
+    rounding = np.array([widths[b] for b in bins.tolist()])
+    return Clips(bins, rounding, np.searchsorted(bins, places), columns, slots)
 
 
 def _tabulate(
@@ -173,6 +226,7 @@ def _tabulate(
                 k = formulas.setdefault(key, len(formulas))
                 rows["linear"].append((len(layout.column) + k, len(row) + k))
                 rows["lines"].append((0.0, 1.0))
+            rows["rounding"].append(process.rounding + 0 * morph.nominal)
             rows["widths"].append(morph.widths)
             rows["shifts"].append(_odd_and_even(morph.shifts))
             with np.errstate(divide="ignore"):
@@ -194,7 +248,8 @@ def _tabulate(
     tables: dict[str, Any] = {
         **{k: np.array(rows[k], dtype=np.intp).reshape(-1, n) for k, n in integers.items()},
         **{
-            k: np.concatenate(rows[k], axis=None) for k in ("widths", "shifts", "nominal", "errors")
+            k: np.concatenate(rows[k], axis=None)
+            for k in ("widths", "shifts", "nominal", "errors", "rounding")
         },
         "processes": np.array(rows["processes"], dtype=np.float64),
         "logs": np.concatenate(rows["logs"]),
@@ -223,6 +278,16 @@ def _rounded_abs(theta: float, width: float) -> tuple[float, float, float]:
         z * (30 + square * (18 * square - 40)) / 8,
         inverse * (30 + square * (90 * square - 120)) / 8,
     )
+
+
+@routine
+def _clip(value: float, width: float) -> tuple[float, float]:
+    """Return ``max(value, FLOOR)`` and its slope, joined by a cubic up to `width` above it."""
+    excess = value - FLOOR
+    if excess >= width:
+        return value, 1.0
+    z = excess / width if excess > 0 else 0.0
+    return FLOOR + width * z * z * (2 - z), z * (4 - 3 * z)
 
 
 @routine
@@ -267,7 +332,7 @@ def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, leve
     The lever leaves out that scaling to a total takes back a part of the shift.
     """
     at, bins = tables.starts[p], y.size
-    nominal = tables.nominal[at[CELL] :]
+    nominal, rounding = tables.nominal[at[CELL] :], tables.rounding[at[CELL] :]
     for b in range(bins):
         y[b] = nominal[b]
     for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
@@ -280,12 +345,10 @@ def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, leve
     if tables.processes[p, 2]:
         for b in range(bins):
             y[b] = math.exp(y[b])
-            lever[b] = y[b] if y[b] >= FLOOR else 0.0
+            y[b], lever[b] = max(y[b], FLOOR), y[b] if y[b] >= FLOOR else 0.0
     else:
         for b in range(bins):
-            lever[b] = 1.0 if y[b] >= FLOOR else 0.0
-    for b in range(bins):
-        y[b] = max(y[b], FLOOR)
+            y[b], lever[b] = _clip(y[b], rounding[b])
     if tables.processes[p, 1]:
         factor = tables.processes[p, 1] / add_up(y)
         for b in range(bins):
@@ -360,6 +423,24 @@ def _add_morphs(
 
 
 @kernel
+def _clip_totals(clips: Clips, total: Floats, first: Floats, second: Floats, local: Floats) -> None:
+    """Clip some totals, and apply the chain rule to their derivatives."""
+    for row in range(len(total)):
+        for k in range(clips.slots.size):
+            if clips.slots[k] >= 0:
+                i = clips.owners[k]
+                local[row, clips.slots[k]] *= _clip(total[row, clips.bins[i]], clips.widths[i])[1]
+        for i in range(clips.bins.size):
+            b = clips.bins[i]
+            total[row, b], lever = _clip(total[row, b], clips.widths[i])
+            if lever != 1:
+                for c in range(first.shape[1]):
+                    first[row, c, b] *= lever
+                for c in range(second.shape[1]):
+                    second[row, c, b] *= lever
+
+
+@kernel
 def _evaluate(
     tables: Tables,
     work: Scratch,
@@ -371,7 +452,7 @@ def _evaluate(
 ) -> None:
     """Add every process to the totals, and its derivatives to the rest.
 
-    The second derivatives take a pooled error as linear in the normalisations.
+    The second derivatives leave out those of a pooled error and of a rounded corner.
     """
     pull, share, lever, gain = work.bins[0], work.bins[1], work.bins[3], work.bins[4]
     content = work.bins[5]
