@@ -12,6 +12,7 @@ from .builders.measurements import measurements as measurements
 from .builders.pyhf.workspaces import from_pyhf as from_pyhf
 from .builders.samples import Sample as Sample
 from .builders.spectra import spectrum as spectrum
+from .builders.transfer import transfer_factor as transfer_factor
 from .errors import FitError as FitError
 from .errors import InputError as InputError
 from .expressions import Floating as Floating

@@ -183,11 +183,16 @@ def read_labelled(source: Any, what: str) -> Labelled:
     return Labelled(tuple(getattr(source.axes[i], "name", "") or i for i in labelled), cells)
 
 
-def read_spectrum(source: Any, what: str) -> Histogram:
-    """Read a one-dimensional histogram."""
+def read_histogram(source: Any, what: str) -> Histogram:
+    """Read a histogram without category axes."""
     if (found := read_labelled(source, what)).names:
         raise found.surplus(what)
-    histogram = found.cells[()]
+    return found.cells[()]
+
+
+def read_spectrum(source: Any, what: str) -> Histogram:
+    """Read a one-dimensional histogram."""
+    histogram = read_histogram(source, what)
     if len(histogram.axes) != 1:
         raise InputError(
             f"{what} has {len(histogram.axes)} axes and must have one: project it first, "

@@ -121,6 +121,9 @@ def _encode_background(value: Any) -> Any:
     if isinstance(value, PeakSum):
         peaks = [_encode_background(each) for each in value.peaks]
         return {"peaks": peaks} if all(peaks) else None
+    if isinstance(value, shapes.Product):
+        sides = [_encode_background(each) for each in value.shapes]
+        return {"product": sides} if all(sides) else None
     name = type(value).__name__
     if type(value) is not _SHAPES.get(name):
         return None
@@ -147,6 +150,8 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
     if hint is Any:
         return value
     if hint is shapes.Shape:
+        if "product" in value:
+            return shapes.Product(*(_decode(each, hint, version) for each in value["product"]))
         if "peaks" in value:
             return PeakSum(tuple(_decode(each, hint, version) for each in value["peaks"]))
         return _SHAPES[value["family"]](**{key: x for key, x in value.items() if key != "family"})

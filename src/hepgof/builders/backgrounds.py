@@ -17,7 +17,9 @@ from hepgof.models.factors.histfactory import Template
 from hepgof.models.terms import Member
 from hepgof.parameters import Parameter
 from hepgof.shapes.base import Grid, Shape
+from hepgof.shapes.mesh import Mesh
 from hepgof.shapes.peaks import Peak
+from hepgof.shapes.product import Product
 
 NAME = "background"
 LEAST_LEFT = 0.1
@@ -28,7 +30,8 @@ def grid_of(channel: Channel, *, centres: bool = False) -> Grid:
     """Return a channel's bins, with the counts that its templates leave to be described."""
     factors = (term.factors for term in channel.terms if len(term.factors) == 1)
     known = sum(factor.nominal for (factor,) in factors if isinstance(factor, Template))
-    return _less(Grid(channel.axes[0].edges, channel.observed, ~channel.blind, centres), known)
+    bins = channel.axes[0].edges, channel.observed, ~channel.blind, centres
+    return _less(Grid(*bins) if len(channel.axes) == 1 else Mesh(*bins, axes=channel.axes), known)
 
 
 def _less(grid: Grid, known: Floats | float) -> Grid:
@@ -38,25 +41,27 @@ def _less(grid: Grid, known: Floats | float) -> Grid:
 
 
 def with_background(
-    channel: Channel, background: Any, grid: Grid, *, as_given: bool = False
+    channel: Channel, background: Any, grid: Grid, *, as_given: bool = False, beside: bool = False
 ) -> tuple[Channel, Addition]:
     """Return the channel with a background: one sample, or a list or a dictionary of them.
 
     A histogram that stands alone, and of whose size nothing is said, gets a free yield unless
     it is to be taken `as_given`. Among the samples, the one that counts as fitted is the
-    envelope, or else the first whose yield is free.
+    envelope, or else the first whose yield is free; or none, if they stand `beside` that one.
     """
     samples = named_samples(background, NAME)
     envelopes = [name for name, each in samples.items() if isinstance(each.source, Envelope)]
     shapes = [name for name, each in samples.items() if _is_shape(each.source)]
     if len(envelopes) > 1:
         raise InputError(f"channel {channel.name!r} has two envelopes: {', '.join(envelopes)}")
-    peaks = [name for name in shapes if isinstance(samples[name].source, Peak)]
+    peaks = [name for name in shapes if _is_peak(samples[name].source)]
     smooth = envelopes + [name for name in shapes if name not in peaks]
+    if beside and envelopes:
+        raise InputError(f"the known background {envelopes[0]!r} cannot be an envelope")
     alone = len(samples) == 1 and not as_given
-    fitted = next(iter(smooth + peaks + [*samples] * alone), None)
+    fitted = None if beside else next(iter(smooth + peaks + [*samples] * alone), None)
     channel = replace(channel, grid=grid) if fitted else channel
-    prefixes = {name: channel.name + f".{name}" * (len(samples) > 1) for name in samples}
+    prefixes = {name: channel.name + f".{name}" * (beside or len(samples) > 1) for name in samples}
 
     # Each starts from what the ones before it leave: known histograms, smooth shapes, peaks.
     known = [
@@ -85,6 +90,11 @@ def with_background(
 
 def _is_shape(source: Any) -> bool:
     return source is None or isinstance(source, Shape | type)
+
+
+def _is_peak(source: Any) -> bool:
+    sides = source.shapes if isinstance(source, Product) else [source]
+    return all(isinstance(each, Peak) for each in sides)
 
 
 def _flexible(
@@ -131,12 +141,12 @@ def _piece(channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid)
     if isinstance(source, type):
         raise InputError(f"{what} is a family: give it an order, as in {source.__name__}(2)")
     if isinstance(source, Shape):
-        known = isinstance(source, Peak) and sample.normalised
+        known = _is_peak(source) and sample.normalised and not grid.relative
         return Piece(
-            name, what, prefix, sample, source.as_signal(grid) if known else grid.lay(source)
+            name, what, prefix, sample, grid.place_signal(source) if known else grid.lay(source)
         )
     piece = Piece.of_histogram(channel, name, what, prefix, sample)
-    if not (visible := piece.counts[grid.visible].sum()) > 0:
+    if not (visible := (piece.counts * grid.factor)[grid.visible].sum()) > 0:
         raise InputError(f"{what} is empty")
     if piece.sample.normalised:
         return piece

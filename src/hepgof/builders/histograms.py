@@ -1,8 +1,8 @@
 """Models from predicted histograms: a control plot, or a whole template analysis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hepgof.builders.assembly import assemble
 from hepgof.builders.backgrounds import grid_of, with_background
 from hepgof.builders.categories import by_channel, nominal_part, systematic_axis
 from hepgof.builders.samples import Sample, named_samples
-from hepgof.builders.signal import named_signals, signal_pieces, signals_for
+from hepgof.builders.signal import Signals, named_signals, signal_pieces, signals_for
 from hepgof.errors import InputError, unknown
 from hepgof.expressions import Floating, nominal
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
@@ -69,26 +69,15 @@ def from_histograms(
     >>> model.channels, [name for name in model.parameters if "staterror" not in name]
     (['electron', 'muon'], ['mu', 'JES', 'btag'])
     """
-    samples, observed = _datasets(named_samples(prediction, "prediction"), data)
-    refuse_size(sum(each.values.size for each in observed.values()))
-    signals = named_signals(_looked_up(signal, samples))
-    names = {key: name if key is None else key for key in observed}
-    hidden, first = blind_channels(blind, list(names.values())), next(iter(names.values()))
-    backgrounds = {label: _split(label, each, observed, first) for label, each in samples.items()}
-    parts = {label: _split(label, each, observed, first) for label, (_, each) in signals.items()}
-
+    if prediction is None:
+        raise InputError("the prediction is None")
+    regions = read_inputs(prediction, data, signal, name)
+    hidden = blind_channels(blind, [*regions])
     channels = []
-    for key, own in names.items():
-        channel = observe(own, observed[key], hidden[own], likelihood)
-        background = {label: each[key] for label, each in backgrounds.items() if key in each}
-        signal_here = {n: (signals[n][0], each[key]) for n, each in parts.items() if key in each}
+    for own, (counts, background, signal_here) in regions.items():
+        channel = observe(own, counts, hidden[own], likelihood)
         if not background:
             raise InputError(f"the prediction has no category {own!r}, which the data have")
-        if len(channel.axes) > 1 and any(
-            isinstance(each.source, Shape | Envelope)
-            for each in (*background.values(), *(sample for _, sample in signal_here.values()))
-        ):
-            raise InputError(f"channel {own!r} has several axes, and a shape needs one")
         if likelihood == "multinomial":
             norm = _free_total(channel, background)
             background = {n: replace(x, scale=norm * x.scale) for n, x in background.items()}
@@ -100,7 +89,41 @@ def from_histograms(
         channels.append(
             (channel, signals_for(channel, signal_pieces(channel, signal_here, grid)), added)
         )
-    return Model(assemble(channels, signals, [_note(backgrounds)]))
+    signals = {label: x for each in regions.values() for label, x in each.signals.items()}
+    return Model(assemble(channels, signals, [_note([x.background for x in regions.values()])]))
+
+
+class Inputs(NamedTuple):
+    """The data of one channel, with the samples that it has."""
+
+    data: Histogram
+    background: dict[str, Sample]
+    signals: Signals
+
+
+def read_inputs(
+    prediction: Any, data: Any, signal: Any, name: str, default: str = "prediction"
+) -> dict[str, Inputs]:
+    """Sort the arguments of `from_histograms` by channel.
+
+    The prediction may be None. If it is one sample, that is called `default`.
+    """
+    given = {} if prediction is None else named_samples(prediction, default)
+    samples, observed = _datasets(given, data)
+    refuse_size(sum(each.values.size for each in observed.values()))
+    signals = named_signals(_looked_up(signal, samples))
+    names = {key: name if key is None else key for key in observed}
+    first = next(iter(names.values()))
+    backgrounds = {label: _split(label, each, observed, first) for label, each in samples.items()}
+    parts = {label: _split(label, each, observed, first) for label, (_, each) in signals.items()}
+    return {
+        own: Inputs(
+            observed[key],
+            {label: each[key] for label, each in backgrounds.items() if key in each},
+            {label: (signals[label][0], each[key]) for label, each in parts.items() if key in each},
+        )
+        for key, own in names.items()
+    }
 
 
 def _datasets(
@@ -204,11 +227,14 @@ def _free_total(channel: Channel, samples: Mapping[str, Sample]) -> Floating:
     return Floating(float(start), 0, name=f"{channel.name}.norm")
 
 
-def _note(samples: Mapping[str, Mapping[str | None, Sample]]) -> str:
+def _note(channels: Sequence[Mapping[str, Sample]]) -> str:
+    samples = {
+        label: [x[label] for x in channels if label in x] for own in channels for label in own
+    }
     weighted = [
         label
         for label, parts in samples.items()
-        if any(getattr(each.source, "weighted", False) for each in parts.values())
+        if any(getattr(each.source, "weighted", False) for each in parts)
     ]
     if not weighted:
         return (
@@ -216,7 +242,7 @@ def _note(samples: Mapping[str, Mapping[str | None, Sample]]) -> str:
             if all(
                 not x.normalised and isinstance(x.source, Histogram)
                 for parts in samples.values()
-                for x in parts.values()
+                for x in parts
             )
             else "the prediction has no statistical error"
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hepgof.axes import read_spectrum
+from hepgof.axes import read_histogram
 from hepgof.builders.laying import Addition, Piece, lay
 from hepgof.builders.samples import Sample, named_samples, read_modifiers
 from hepgof.errors import InputError, refuse_repeats
@@ -56,7 +56,7 @@ def signal_pieces(channel: Channel, signals: Signals, grid: Grid) -> list[Piece]
         if isinstance(sample.source, Envelope | type):
             raise InputError(f"{what} must be a peak or a histogram, not {sample.source!r}")
         if isinstance(sample.source, Shape):
-            piece = Piece(name, what, prefix, sample, sample.source.as_signal(grid))
+            piece = Piece(name, what, prefix, sample, grid.place_signal(sample.source))
         else:
             piece = Piece.of_histogram(channel, name, what, f"{channel.name}.{name}", sample)
         pieces.append(piece._replace(strength=Parameter(poi, 0.0)))
@@ -100,4 +100,4 @@ def signal_events(signal: Any) -> float:
     if isinstance(signal, Shape):
         events = getattr(signal, "events", None)
         return 1.0 if events is None else nominal(events, "the events")
-    return float(read_spectrum(signal, "the signal").values.sum())
+    return float(read_histogram(signal, "the signal").values.sum())

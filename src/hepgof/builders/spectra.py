@@ -1,9 +1,9 @@
-"""Models of a one-dimensional spectrum."""
+"""Models of a spectrum."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from hepgof.axes import read_spectrum
+from hepgof.axes import read_histogram
 from hepgof.builders.assembly import assemble
 from hepgof.builders.backgrounds import grid_of, with_background
 from hepgof.builders.laying import Addition
@@ -38,8 +38,8 @@ def spectrum(
     Parameters
     ----------
     data
-        A one-dimensional UHI histogram, or a ``(counts, edges)`` pair. Data whose
-        variances differ from their values get the scaled Poisson of Bohm and Zech.
+        A UHI histogram with an axis for each variable of the shapes, or a ``(counts, edges)``
+        pair. Data whose variances differ from their values get the scaled Poisson of Bohm and Zech.
     background
         A shape, a histogram, an `Envelope` of those or a `Sample`; or a list or a
         dictionary of them, which add. A shape has a free yield, and so has a histogram that
@@ -74,7 +74,7 @@ def spectrum(
     >>> round(result.values["mu"], 1), round(result.errors["mu"], 1)
     (1.1, 0.2)
     """
-    histogram = read_spectrum(data, "the data")
+    histogram = read_histogram(data, "the data")
     refuse_size(histogram.values.size)
     channel = observe(name, histogram, blind_channels(blind, [name])[name], likelihood)
     signals = named_signals(signal, signal_modifiers)

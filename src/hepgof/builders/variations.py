@@ -9,10 +9,12 @@ import numpy as np
 from hepgof.arrays import Floats
 from hepgof.builders.backgrounds import with_background
 from hepgof.builders.laying import Addition
+from hepgof.builders.ratios import with_factor
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Channel
 from hepgof.models.problem import Problem
 from hepgof.parameters import merge_parameters
+from hepgof.shapes.mesh import Ratios
 
 
 def background_channels(problem: Problem) -> list[str]:
@@ -38,6 +40,7 @@ def with_backgrounds(problem: Problem, backgrounds: Mapping[str, Any]) -> Proble
         t for p in problem.parts for t in p.terms if t.role != "fitted" or p.name not in backgrounds
     )
     needed = {*problem.pois, *(name for term in kept for name in term.parameters)}
+    needed.update(name for part in parts for each in part.carried for name in each.parameters)
     return Problem(
         parts,
         merge_parameters([*(spec for spec in problem.specs if spec.name in needed), *new.specs]),
@@ -51,6 +54,8 @@ def _replaced(channel: Channel, background: Any) -> tuple[Channel, Addition]:
     assert channel.grid
     name = next(term.name for term in channel.terms if term.role == "fitted")
     rest = replace(channel, terms=tuple(term for term in channel.terms if term.role != "fitted"))
+    if isinstance(channel.grid, Ratios):
+        return with_factor(rest, background, channel.grid, channel.carried)
     return with_background(rest, {name: background}, channel.grid)
 
 

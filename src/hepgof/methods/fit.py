@@ -20,7 +20,7 @@ from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance, since
-from hepgof.models.channel import Blind
+from hepgof.models.channel import Blind, Channel
 from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
 from hepgof.toys.blocks import Outcome
@@ -42,6 +42,8 @@ class ChannelFit:
     positions
         Where measurements or unbinned events lie on the axis. `observed` then holds
         the events in narrow bins.
+    factor
+        In a pass region, the transfer factor in each bin, with NaN in those that are not valid.
 
     Examples
     --------
@@ -61,6 +63,7 @@ class ChannelFit:
     variances: Floats | None
     background: Floats | None
     positions: Floats | None
+    factor: Floats | None = field(default=None, metadata=since(2))
 
     @property
     def holds_points(self) -> bool:
@@ -321,9 +324,17 @@ def channel_fits(problem: Problem, point: Floats) -> dict[str, ChannelFit]:
             variances=part.likelihood.variances(part.observed),
             background=background[bins] if problem.poi else None,
             positions=part.likelihood.positions(part.observed),
+            factor=_transfer_factor(problem, part, point),
         )
         for part, bins in zip(problem.parts, problem.cells.values(), strict=True)
     }
+
+
+def _transfer_factor(problem: Problem, part: Channel, point: Floats) -> Floats | None:
+    if not part.transfer:
+        return None
+    valid = problem.support.used[problem.cells[part.name]] | part.blind
+    return np.where(valid, problem.rates_of(part, part.transfer)(point[None]).total[0], np.nan)
 
 
 def describe(

@@ -10,6 +10,8 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, as_floats, require, require_counts
 from hepgof.axes import Axis, Histogram
 from hepgof.errors import InputError, unknown
+from hepgof.models.factors.base import Factor
+from hepgof.models.factors.transferred import Simulated, Yields
 from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.likelihoods.chi_squares import Neyman, Pearson
 from hepgof.models.likelihoods.poisson import POISSON, Multinomial, Poisson
@@ -58,6 +60,21 @@ class Channel:
     def parameters(self) -> set[str]:
         """The names of the parameters that it depends on."""
         return {name for term in self.terms for name in term.parameters}
+
+    @property
+    def carried(self) -> tuple[Factor, ...]:
+        """What the shape of its transfer factor multiplies; nothing if it has none."""
+        factors = next((term.factors for term in self.terms if term.role == "fitted"), ())
+        return tuple(each for each in factors if isinstance(each, Yields | Simulated))
+
+    @property
+    def transfer(self) -> tuple[Term, ...]:
+        """The terms whose sum is its transfer factor; none if it has none."""
+        return tuple(
+            replace(term, factors=tuple(f for f in term.factors if not isinstance(f, Yields)))
+            for term in self.terms
+            if term.role == "fitted" and self.carried
+        )
 
     def adding(self, terms: Iterable[Term]) -> "Channel":
         """Return the channel with further terms."""

@@ -13,6 +13,7 @@ from hepgof.shapes.linear import Bernstein, Laurent, Polynomial
 from hepgof.shapes.loglinear import Dijet, ExpPolynomial
 from hepgof.shapes.mixture import Exponential, PowerLaw
 from hepgof.shapes.peaks import CrystalBall, DoubleCrystalBall, Gaussian, Voigt
+from hepgof.shapes.product import Product
 from hepgof.shapes.reweighted import Reweighted
 
 FAMILIES = (
@@ -40,6 +41,7 @@ __all__ = [
     "Laurent",
     "Polynomial",
     "PowerLaw",
+    "Product",
     "Reweighted",
     "Shape",
     "Shifted",

@@ -2,10 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from hepgof.arrays import Bools, Floats, Ints
 from hepgof.compiled import add_up, kernel, plain
 from hepgof.errors import InputError
 from hepgof.parameters import Parameter
+
+MAX_NODES = 10_000_000
+"""The most points at which a function of several variables is tried: 80 MB an array."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,8 @@ class Grid:
         Whether a bin's integral is replaced by its width times the value at its centre.
     factor
         What each bin's integral is multiplied by.
+    relative
+        Whether a shape on it is a ratio, and not a number of events.
     """
 
     edges: Floats
@@ -35,6 +40,18 @@ class Grid:
     centres: bool = False
     factor: Floats | float = 1.0
 
+    relative: ClassVar[bool] = False
+
+    @property
+    def ranges(self) -> Floats:
+        """The two ends of each dimension."""
+        return self.edges[None, [0, -1]]
+
+    @property
+    def volumes(self) -> Floats:
+        """The size of each bin."""
+        return np.diff(self.edges)
+
     @cached_property
     def events(self) -> float:
         """The typical size of a background's yield: the visible events, or 1 if there is none."""
@@ -42,7 +59,23 @@ class Grid:
 
     def lay(self, shape: "Shape") -> "Curve":
         """Return `shape` as a function of its parameters alone."""
+        return self.place(shape)
+
+    def place(self, shape: "Shape") -> "Curve":
+        """Lay a shape with a free yield, as events in each bin."""
         return shape.on(self)
+
+    def place_signal(self, shape: "Shape") -> "Curve":
+        """Lay a shape with the events that it states."""
+        return shape.as_signal(self)
+
+    def slices(self, dimension: int) -> tuple[Floats, Ints, Floats | None]:
+        """Cut along one dimension.
+
+        Return the edges, the slice that each bin lies in, and each bin's position if a shape
+        is taken there and not integrated.
+        """
+        return self.edges, np.arange(self.counts.size), None
 
     def guess_events(self, shape: "Shape") -> float:
         """Return a start for the yield of a background peak: the events that lie under it."""
@@ -56,9 +89,13 @@ class Grid:
         """Map the range onto [0, 1], which makes a shape independent of the axis's unit."""
         return (x - self.edges[0]) / (self.edges[-1] - self.edges[0])  # type: ignore[no-any-return]
 
+    def units(self, x: Floats) -> Sequence[Floats]:
+        """Map each dimension's range onto [0, 1]."""
+        return [self.unit(x)]
+
     def quadrature(self, order: int) -> tuple[Floats, Floats]:
         """Return Gauss-Legendre nodes and weights, each of shape ``(order, bins)``."""
-        nodes, weights = _gauss_legendre(1 if self.centres else order)
+        nodes, weights = gauss_legendre(1 if self.centres else order)
         half = np.diff(self.edges) / 2
         return self.edges[:-1] + half * (1 + nodes[:, None]), half * weights[:, None] * self.factor
 
@@ -71,10 +108,25 @@ class Grid:
 
         with np.errstate(all="ignore"):
             for order in (2, 3, 4, 6, 8, 12, 16, 24, 32, 48):
+                dimensions = len(self.ranges)
+                if dimensions > 1 and (2 * order + 1) ** dimensions * self.counts.size > MAX_NODES:
+                    return order
                 rough, fine = integrals(order), integrals(2 * order + 1)
                 if np.allclose(rough, fine, rtol=3e-7, atol=1e-15 * abs(fine).sum()):
                     return order
-        return 96
+        return 96 if dimensions == 1 else order
+
+    def require_dimensions(self, shape: object, variables: int) -> None:
+        """Refuse a shape with another number of variables."""
+        if variables != (dimensions := len(self.ranges)):
+            advice = (
+                f": give an order for each, as in Polynomial({(1,) * dimensions}), multiply one "
+                "shape for each, or project the histogram, as in h.project(0)"
+            )
+            raise InputError(
+                f"{shape} has {variables} variable{'s' * (variables > 1)}, and the data have "
+                f"{dimensions}{advice * (variables < dimensions)}"
+            )
 
     def require_positive(self, shape: object) -> None:
         """Refuse a range on which powers and logarithms are not defined."""
@@ -83,7 +135,8 @@ class Grid:
 
 
 @cache
-def _gauss_legendre(order: int) -> tuple[Floats, Floats]:
+def gauss_legendre(order: int) -> tuple[Floats, Floats]:
+    """Return the nodes and weights on [-1, 1]."""
     return np.polynomial.legendre.leggauss(order)
 
 
@@ -174,7 +227,9 @@ class Curve(ABC):
 
 
 class Shape(ABC):
-    """A function of one variable, before it is given bins and data.
+    """A function of one variable or several, before it is given bins and data.
+
+    Shapes of one variable multiply, as ``f * g``, into a `Product` over several axes.
 
     Examples
     --------
@@ -182,6 +237,14 @@ class Shape(ABC):
     >>> all(isinstance(each, Shape) for each in shapes)
     True
     """
+
+    multivariate: ClassVar[bool] = False
+    """Whether `on` can take a grid of several dimensions."""
+
+    def __mul__(self, factor: "Shape") -> "Shape":
+        from hepgof.shapes.product import Product
+
+        return Product(self, factor) if isinstance(factor, Shape) else NotImplemented
 
     @abstractmethod
     def on(self, grid: Grid) -> Curve:

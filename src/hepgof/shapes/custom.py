@@ -1,5 +1,6 @@
 """The user's own function as a shape."""
 
+import copy
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
@@ -7,12 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from hepgof.arrays import whole_number
 from hepgof.errors import InputError, unknown
 from hepgof.expressions import Expression, Floating, Quantity, nominal
 from hepgof.parameters import Parameter
 from hepgof.shapes.base import Curve, Grid, Shape
 from hepgof.shapes.composed import compose
 from hepgof.shapes.numerical import Formula, Integrated
+
+MAX_DIMENSIONS = 32
+"""As many axes as a boost-histogram can have."""
 
 
 class Custom(Shape):
@@ -23,7 +28,8 @@ class Custom(Shape):
     scales it is therefore held constant. As a signal it is like any peak: a plain number
     stays as it is, unless it has `bounds`.
     A function that broadcasts over its parameters is called once for a whole batch of
-    toys. Any other works too, more slowly.
+    toys. Any other works too, more slowly. On data with several axes, the function takes
+    one argument for each before its parameters: ``f(x, y, a, b, ...)``.
 
     Parameters
     ----------
@@ -42,6 +48,9 @@ class Custom(Shape):
     events
         As a signal, its events within the range at ``mu = 1``; by default 1. As a
         background, where its yield starts.
+    dimensions
+        The number of its variables; by default that of the data. Only a list of starting
+        values needs it, for more than one.
 
     Examples
     --------
@@ -52,6 +61,8 @@ class Custom(Shape):
     ['mu', 'mH', 'spectrum.norm1', 'spectrum.power1']
     """
 
+    multivariate = True
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -61,6 +72,7 @@ class Custom(Shape):
         fixed: Collection[str] = (),
         name: str | None = None,
         events: Quantity | None = None,
+        dimensions: int | None = None,
     ) -> None:
         if not callable(function):
             raise InputError(f"Custom needs a function f(x, a, b, ...), not {function!r}")
@@ -69,7 +81,10 @@ class Custom(Shape):
         if events is not None and not nominal(events, "the events of Custom") > 0:
             raise InputError(f"the events of Custom must be above 0, not {events!r}")
         self.name = name or f"Custom({getattr(function, '__name__', 'function').strip('<>')})"
-        listed = [*inspect.signature(function).parameters.values()][1:]
+        if dimensions is not None:
+            whole_number(dimensions, f"the dimensions of {self}", 1, MAX_DIMENSIONS)
+        self.dimensions = dimensions
+        listed = [*inspect.signature(function).parameters.values()][dimensions or 1 :]
         named = [p for p in listed if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
         self.start = {p.name: None if p.default is p.empty else p.default for p in named}
         open_ended = any(p.kind == p.VAR_POSITIONAL for p in listed)
@@ -78,6 +93,8 @@ class Custom(Shape):
             if len(names) != len(start):
                 raise InputError(
                     f"{self} has {len(names)} parameters and {len(start)} starting values"
+                    + "; a function of several variables needs dimensions="
+                    * (len(start) < len(names))
                 )
             self.start = dict(zip(names, start, strict=True))
         elif open_ended:
@@ -102,10 +119,25 @@ class Custom(Shape):
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid` as a background."""
-        return self.substituted(Integrated(self.formula, grid))
+        shape = self._over(grid)
+        return shape.substituted(Integrated(shape.formula, grid))
+
+    def _over(self, grid: Grid) -> "Custom":
+        """Return it with as many of its arguments taken for variables as `grid` has."""
+        dimensions = len(grid.ranges)
+        further = [*self.start][: 0 if self.dimensions else dimensions - 1]
+        free = [name for name in further if self.start[name] is None and name not in self.bounds]
+        grid.require_dimensions(self, self.dimensions or 1 + len(free))
+        shape = copy.copy(self)
+        shape.dimensions = dimensions
+        shape.start = {name: x for name, x in self.start.items() if name not in further}
+        return shape
 
     def as_signal(self, grid: Grid) -> Curve:
         """Lay the shape on `grid` as a peak. Its starts owe nothing to the data."""
+        return self._over(grid)._as_peak(grid)
+
+    def _as_peak(self, grid: Grid) -> Curve:
         if missing := [name for name, value in self.start.items() if value is None]:
             raise InputError(f"the signal {self} needs a value for {missing[0]!r} in start=")
         moving = [n for n, value in self.start.items() if isinstance(value, Expression)]

@@ -1,7 +1,7 @@
 """Families that are linear in their parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,6 +11,7 @@ from scipy import special
 from hepgof.arrays import Floats, whole_number
 from hepgof.parameters import free_yield
 from hepgof.shapes.base import Curve, Grid, Shape, Values
+from hepgof.shapes.tensor import Graded
 
 MAX_ORDER = 30
 
@@ -18,8 +19,7 @@ Functions = Callable[[Floats], Floats]
 """Takes points ``(rows, n)`` to the values of the terms, ``(rows, terms, n)``."""
 
 
-@dataclass(frozen=True, repr=False)
-class Polynomial(Shape):
+class Polynomial(Graded):
     """A polynomial with free coefficients, whose bin yields may not go negative.
 
     The parameters ``c0`` to ``c<degree>`` multiply Legendre polynomials over the range,
@@ -28,7 +28,8 @@ class Polynomial(Shape):
     Parameters
     ----------
     degree
-        The highest power. There are ``degree + 1`` parameters.
+        The highest power. There are ``degree + 1`` parameters. A tuple has one for each axis,
+        and gives the tensor product: ``(n, m)`` has ``(n + 1) (m + 1)`` parameters, ``c<i>_<j>``.
 
     Examples
     --------
@@ -38,27 +39,20 @@ class Polynomial(Shape):
     (81, 65)
     """
 
-    degree: int
-
-    def __post_init__(self) -> None:
-        whole_number(self.degree, "the degree of Polynomial", 0, MAX_ORDER)
-
-    def __repr__(self) -> str:
-        return f"Polynomial({self.degree})"
+    highest = MAX_ORDER
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
+        grid.require_dimensions(self, len(self.degrees))
         functions = partial(self._functions, grid)
-        basis = _integrals(functions, grid, self.degree)
-        return Linear(grid, functions, basis, basis[:1].sum(axis=1), signed=True)
+        basis = _integrals(functions, grid, max(self.degrees))
+        return Linear(grid, functions, basis, basis[:1].sum(axis=1), self.names("c"), signed=True)
 
     def _functions(self, grid: Grid, x: Floats) -> Floats:
-        legendre = np.polynomial.legendre.legvander(2 * grid.unit(x) - 1, self.degree)
-        return np.moveaxis(np.asarray(legendre, np.float64), -1, 1)
+        return np.moveaxis(self.legendre(grid, x), -1, 1)
 
 
-@dataclass(frozen=True, repr=False)
-class Bernstein(Shape):
+class Bernstein(Graded):
     """A polynomial with non-negative coefficients in the Bernstein basis.
 
     The parameters ``c0`` to ``c<degree>`` are the yields of the basis polynomials.
@@ -66,7 +60,8 @@ class Bernstein(Shape):
     Parameters
     ----------
     degree
-        The highest power. There are ``degree + 1`` parameters.
+        The highest power. There are ``degree + 1`` parameters. A tuple has one for each axis,
+        and gives the tensor product: ``(n, m)`` has ``(n + 1) (m + 1)`` parameters, ``c<i>_<j>``.
 
     Examples
     --------
@@ -76,23 +71,19 @@ class Bernstein(Shape):
     (81, 65)
     """
 
-    degree: int
-
-    def __post_init__(self) -> None:
-        whole_number(self.degree, "the degree of Bernstein", 0, MAX_ORDER)
-
-    def __repr__(self) -> str:
-        return f"Bernstein({self.degree})"
+    highest = MAX_ORDER
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
+        grid.require_dimensions(self, len(self.degrees))
         functions = partial(self._functions, grid)
-        basis = _integrals(functions, grid, self.degree)
-        return Linear(grid, functions, basis, basis.sum(axis=1))
+        basis = _integrals(functions, grid, max(self.degrees))
+        # The basis adds up to 1, so one norm for all leaves a ratio its usual coefficients.
+        norms = basis.sum()[None] if grid.relative else basis.sum(axis=1)
+        return Linear(grid, functions, basis, norms, self.names("c"))
 
     def _functions(self, grid: Grid, x: Floats) -> Floats:
-        u, n = grid.unit(x), self.degree
-        return np.stack([u**k * (1 - u) ** (n - k) for k in range(n + 1)], axis=1)
+        return np.moveaxis(self.bernstein(grid, x), -1, 1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -132,7 +123,9 @@ class Laurent(Shape):
             span = np.diff(np.log(x))
             widths = x[:-1] * span * special.exprel((self._powers + 1) * span)
             basis = functions(x[None, :-1])[0] * widths * grid.factor
-        return Linear(grid, functions, basis, basis.sum(axis=1))
+        return Linear(
+            grid, functions, basis, basis.sum(axis=1), [f"c{k}" for k in range(self.terms)]
+        )
 
     @property
     def _powers(self) -> Floats:
@@ -156,6 +149,7 @@ class Linear(Curve):
         functions: Functions,
         basis: Floats,
         norms: Floats,
+        names: Sequence[str],
         *,
         signed: bool = False,
     ) -> None:
@@ -163,9 +157,12 @@ class Linear(Curve):
         self.scale = 1 / np.maximum(norms, 1e-200)[:, None]
         self.terms, self.yields = self.scale * basis, tuple(range(len(basis)))
         visible, unit = grid.visible, grid.events
-        start = unit * _rough_fit(unit * self.terms[:, visible], grid.counts[visible], signed)
+        safe = np.eye(len(basis))[0] if signed else np.full(len(basis), 1 / norms.size)
+        start = unit * _rough_fit(unit * self.terms[:, visible], grid.counts[visible], safe, signed)
         low = -math.inf if signed else 0.0
-        self.parameters = tuple(free_yield(f"c{k}", c, unit, low) for k, c in enumerate(start))
+        self.parameters = tuple(
+            free_yield(name, c, unit, low) for name, c in zip(names, start, strict=True)
+        )
 
     def __call__(self, values: Floats) -> Values:
         """Add up the integrals."""
@@ -177,9 +174,8 @@ class Linear(Curve):
         return Values((values[:, None] @ terms)[:, 0], terms)
 
 
-def _rough_fit(basis: Floats, counts: Floats, signed: bool) -> Floats:
-    """Fit by weighted least squares, drawn towards a shape that is positive everywhere."""
-    safe = np.eye(len(basis))[0] if signed else np.full(len(basis), 1 / len(basis))
+def _rough_fit(basis: Floats, counts: Floats, safe: Floats, signed: bool) -> Floats:
+    """Fit by weighted least squares, drawn towards a `safe` shape that is positive everywhere."""
     errors = np.sqrt(counts + max(1.0, 1e-3 * counts.sum() / max(counts.size, 1)))
     fitted = np.linalg.lstsq((basis / errors).T, counts / errors)[0]
     for share in (1e-4, 1e-2, 0.1, 0.3, 0.6):

@@ -1,9 +1,9 @@
 """Families whose logarithm is linear in their parameters."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from numbers import Real
 
 import numpy as np
@@ -12,12 +12,12 @@ from hepgof.arrays import Floats, whole_number
 from hepgof.errors import InputError
 from hepgof.parameters import Parameter, free_yield
 from hepgof.shapes.base import Curve, Grid, Shape, Values, normalised
+from hepgof.shapes.tensor import Graded
 
 MAX_ORDER = 15
 
 
-@dataclass(frozen=True, repr=False)
-class ExpPolynomial(Shape):
+class ExpPolynomial(Graded):
     """The exponential of a polynomial.
 
     It is ``exp(a1 x + a2 x^2 + ...)``, scaled to ``norm`` events in the range.
@@ -25,7 +25,8 @@ class ExpPolynomial(Shape):
     Parameters
     ----------
     degree
-        The highest power. There are ``degree + 1`` parameters.
+        The highest power. There are ``degree + 1`` parameters. A tuple has one for each axis,
+        and gives the tensor product: ``(n, m)`` has ``(n + 1) (m + 1)`` parameters, ``a<i>_<j>``.
 
     Examples
     --------
@@ -35,21 +36,13 @@ class ExpPolynomial(Shape):
     (82, 67)
     """
 
-    degree: int
-
-    def __post_init__(self) -> None:
-        whole_number(self.degree, "the degree of ExpPolynomial", 0, MAX_ORDER)
-
-    def __repr__(self) -> str:
-        return f"ExpPolynomial({self.degree})"
+    highest = MAX_ORDER
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        powers = _to_powers(self.degree, grid.edges[[0, -1]])
-        return LogLinear(grid, partial(self._features, grid), powers, "a")
-
-    def _features(self, grid: Grid, x: Floats) -> Floats:
-        return np.asarray(np.polynomial.legendre.legvander(2 * grid.unit(x) - 1, self.degree))
+        grid.require_dimensions(self, len(self.degrees))
+        powers = reduce(np.kron, map(_to_powers, self.degrees, grid.ranges))  # type: ignore[arg-type]
+        return LogLinear(grid, partial(self.legendre, grid), powers, self.names("a"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +92,8 @@ class Dijet(Shape):
         # The features are 1, ln(1 - z), and then the polynomials in ln z.
         exponents, rest = np.eye(max(size, 2)), [0, *range(2, size)]
         exponents[np.ix_(rest, rest)] = _to_powers(len(rest) - 1, logs)
-        return LogLinear(grid, partial(self._features, grid), exponents[:size, :size], "p")
+        names = [f"p{k}" for k in range(size)]
+        return LogLinear(grid, partial(self._features, grid), exponents[:size, :size], names)
 
     def _features(self, grid: Grid, x: Floats) -> Floats:
         # Legendre polynomials in ln z span the same functions as its powers.
@@ -123,19 +117,23 @@ class LogLinear(Curve):
 
     The exponents that physicists write, which the matrix `written` gives from the weights,
     are so strongly correlated that it is fitted in combinations that are orthonormal over
-    the data. They are named by `letter`.
+    the data. Each feature has one of the `names`.
     """
 
     exponential, yields = True, (0,)
 
     def __init__(
-        self, grid: Grid, features: Callable[[Floats], Floats], written: Floats, letter: str
+        self,
+        grid: Grid,
+        features: Callable[[Floats], Floats],
+        written: Floats,
+        names: Sequence[str],
     ) -> None:
-        (centres,), (widths,) = grid.quadrature(1)
+        centres, (widths,) = grid.quadrature(1)
         seen = grid.visible & (widths > 0)
         # A floor in every bin keeps the basis tame where there are no events.
         weights = np.where(seen, grid.counts / grid.events, 0) + 1e-3 / grid.counts.size
-        raw = features(centres)
+        (raw,) = features(centres)
         triangle = np.linalg.qr(raw * np.sqrt(weights)[:, None], mode="r")
         rotation = np.linalg.pinv(triangle, rcond=1e-14)
         start = _rough_fit((raw @ rotation)[seen], grid.counts[seen], widths[seen])[1:]
@@ -145,14 +143,14 @@ class LogLinear(Curve):
         nodes, weights = grid.quadrature(
             grid.sufficient_order(lambda x: np.exp(1.5 * self._orthonormal(x) @ start))
         )
-        self.at_nodes = np.ascontiguousarray(self._orthonormal(nodes).reshape(nodes.size, -1).T)
+        self.at_nodes = np.ascontiguousarray(self._orthonormal(nodes).reshape(weights.size, -1).T)
         self.weights = np.concatenate(
-            [weights[None], weights * self.at_nodes.reshape(-1, *nodes.shape)]
+            [weights[None], weights * self.at_nodes.reshape(-1, *weights.shape)]
         )
         self.basis = np.eye(len(written))
         self.basis[1:, 1:] = written[1:] @ self.rotation
         exponents = (
-            Parameter(f"{letter}{k}", a, scale=1.0) for k, a in enumerate(start.tolist(), 1)
+            Parameter(name, a, scale=1.0) for name, a in zip(names[1:], start.tolist(), strict=True)
         )
         self.parameters = (free_yield("norm", grid.events, grid.events), *exponents)
 

@@ -42,8 +42,11 @@ class Numerical(Curve):
     straight: Collection[int] = ()
 
     def __init__(self, formula: Formula, x: Floats, heights: Collection[float] = ()) -> None:
-        """Find a start, by looking at `x`; `heights` are further magnitudes worth a guess."""
-        self.formula, self.span = formula, float(np.ptp(x)) or 1.0
+        """Find a start, by looking at `x`; `heights` are further magnitudes worth a guess.
+
+        Positions have a first axis for the function's variables.
+        """
+        self.formula, self.spans = formula, np.array([np.ptp(each) or 1.0 for each in x])
         self.code = (formula.function,)
         limits = [formula.bounds.get(name, (-math.inf, math.inf)) for name in formula.start]
         self.low, self.high = np.array(limits, dtype=np.float64).reshape(-1, 2).T
@@ -51,7 +54,7 @@ class Numerical(Curve):
         with np.errstate(all="ignore"):
             guesses = np.clip(self._guesses(x, heights), self.low, self.high)
             self.broadcasts = self._broadcasts(x, guesses[[0, -1]] * [[1.0], [1.01]])
-            self.start = self._rough_fit(guesses, x.size)
+            self.start = self._rough_fit(guesses, x[0].size)
 
     @abstractmethod
     def _predict(self, own: Floats) -> Floats:
@@ -69,9 +72,9 @@ class Numerical(Curve):
         """Call the function for each row of `own`, at `x` or at that row of `x`."""
         function, shape = self.formula.function, (len(own), x.shape[-1])
         if self.broadcasts:
-            return np.broadcast_to(function(x, *own.T[:, :, None]), shape)
-        pairs = zip(np.broadcast_to(x, shape), own, strict=True)
-        return np.array([np.broadcast_to(function(at, *row), at.shape) for at, row in pairs], float)
+            return np.broadcast_to(function(*x, *own.T[:, :, None]), shape)
+        calls = zip(own, *(np.broadcast_to(each, shape) for each in x), strict=True)
+        return np.array([np.broadcast_to(function(*at, *r), shape[1]) for r, *at in calls], float)
 
     def _differences(
         self, predict: Callable[[Floats], Floats], own: Floats, steps: Floats
@@ -102,7 +105,7 @@ class Numerical(Curve):
         separate = self._evaluate(x, rows)
         self.broadcasts = True
         try:
-            joint = [self._evaluate(each, rows) for each in (x, np.tile(x, (2, 1)))]
+            joint = [self._evaluate(each, rows) for each in (x, np.stack([x, x], axis=1))]
         except (TypeError, ValueError, IndexError):
             return False
         return bool(np.allclose(joint, separate, rtol=1e-9, atol=0, equal_nan=True))
@@ -113,10 +116,14 @@ class Numerical(Curve):
         if not np.isnan(given).any():
             return given[None]
         rng, size = np.random.default_rng(0), (3000, given.size)
-        span, far = self.span, abs(x).max() or 1.0
-        units = rng.choice([1, 1, 1 / span, 1 / far, span, far, 1 / far**2, *heights], size)
+        span, far = self.spans, np.array([abs(each).max() or 1.0 for each in x])
+        squares = 1 / np.outer(far, far)[np.triu_indices(len(x))]
+        units = rng.choice([1, 1, *1 / span, *1 / far, *span, *far, *squares, *heights], size)
         drawn = units * rng.choice([-1, 1], size) * 10 ** rng.uniform(-1, 1.2, size)
-        drawn = np.where(rng.random(size) < 0.1, rng.uniform(x.min(), x.max(), size), drawn)
+        for each in x:
+            drawn = np.where(
+                rng.random(size) < 0.1, rng.uniform(each.min(), each.max(), size), drawn
+            )
         return np.where(np.isnan(given), drawn, given)
 
     def _rough_fit(self, guesses: Floats, points: int) -> Floats:
@@ -162,7 +169,10 @@ class Numerical(Curve):
         """
         centre, scales = self._predict(self.start[None])[0], np.full(self.start.size, np.inf)
         for i, value in enumerate(self.start):
-            for step in (1e-4 * abs(value), *sorted({1e-4 / self.span, 1e-4, 1e-4 * self.span})):
+            for step in (
+                1e-4 * abs(value),
+                *sorted({*1e-4 / self.spans, 1e-4, *1e-4 * self.spans}),
+            ):
                 moved = self.start.copy()
                 moved[i] += step if value + step <= self.high[i] else -step
                 change = self._distance(centre, self._predict(moved[None])[0])
@@ -180,10 +190,11 @@ class Integrated(Numerical):
     def __init__(self, formula: Formula, grid: Grid) -> None:
         self.grid = grid
         self.nodes, self.weights = grid.quadrature(4)
-        super().__init__(formula, np.sort(self.nodes.ravel()))
+        positions = self._flat(self.nodes)
+        super().__init__(formula, positions[:, np.argsort(positions[0])])
 
         def steeper(x: Floats) -> Floats:
-            return abs(self._evaluate(x.ravel(), self.start[None])).reshape(x.shape) ** 1.5
+            return abs(self._evaluate(self._flat(x), self.start[None])).reshape(x.shape[-2:]) ** 1.5
 
         with np.errstate(all="ignore"):
             self.nodes, self.weights = grid.quadrature(grid.sufficient_order(steeper))
@@ -201,12 +212,15 @@ class Integrated(Numerical):
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate the function, over its integral."""
         own = values[:, 1:]
-        densities = self._differences(lambda rows: self._evaluate(x, rows), own, self.steps)
+        densities = self._differences(lambda rows: self._evaluate(x[None], rows), own, self.steps)
         integrals = self._differences(self._predict, own, self.steps)
         return normalised(densities, values[:, 0], integrals)
 
+    def _flat(self, nodes: Floats) -> Floats:
+        return nodes.reshape(len(self.grid.ranges), -1)
+
     def _predict(self, own: Floats) -> Floats:
-        densities = self._evaluate(self.nodes.ravel(), own).reshape(-1, *self.nodes.shape)
+        densities = self._evaluate(self._flat(self.nodes), own).reshape(-1, *self.weights.shape)
         return np.asarray(np.einsum("rqb,qb->rb", densities, self.weights))
 
     def _residuals(self, predictions: Floats) -> Floats:

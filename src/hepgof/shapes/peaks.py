@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from scipy import special
@@ -47,7 +47,13 @@ class Peak(Shape):
             raise InputError(f"only peaks add with +: put {self} and {other} into a list")
         return PeakSum((*self.components, *other.components))
 
-    def __mul__(self, factor: Quantity) -> "Peak":
+    @overload  # type: ignore[override]
+    def __mul__(self, factor: Quantity) -> "Peak": ...
+    @overload
+    def __mul__(self, factor: Shape) -> Shape: ...
+    def __mul__(self, factor: Quantity | Shape) -> Shape:
+        if isinstance(factor, Shape):
+            return super().__mul__(factor)
         return sum_of([replace(each, events=factor * each.events) for each in self.components])
 
     __rmul__ = __mul__

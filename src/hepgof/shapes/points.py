@@ -92,7 +92,9 @@ class Pointwise(Numerical):
     def __init__(self, formula: Formula, points: Points) -> None:
         self.points, self.shared = points, points.shared
         self.height = math.sqrt(np.mean((points.y**2 + points.errors**2)[points.seen]))
-        super().__init__(formula, points.x, [self.height, self.height / (np.ptp(points.x) or 1)])
+        super().__init__(
+            formula, points.x[None], [self.height, self.height / (np.ptp(points.x) or 1)]
+        )
         with np.errstate(all="ignore"):
             scales = self._scales()
             # One that has no effect at the start may gain it as the others move.
@@ -116,7 +118,7 @@ class Pointwise(Numerical):
         return bool(abs(np.diff(found, 2, axis=0)).max() < 1e-10 * np.ptp(found, axis=0).max())
 
     def _predict(self, own: Floats) -> Floats:
-        return self._evaluate(self.points.x, own)
+        return self._evaluate(self.points.x[None], own)
 
     def _residuals(self, predictions: Floats) -> Floats:
         points = self.points
