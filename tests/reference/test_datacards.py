@@ -130,7 +130,7 @@ def test_asymptotic_limits(name, problem, theirs):
         # This one lies where the Asimov profile has risen by 3.19 sigma, and not by 3.62.
         if (name, quantile) != ("ww2016_eft", "0.975"):
             ours = np.exp(band(stats.norm.ppf(float(quantile))))
-            assert ours == pytest.approx(value, rel=0.02)
+            assert ours == pytest.approx(value, rel=0.02, abs=5e-5)  # Combine's --rAbsAcc
 
 
 @pytest.mark.slow

@@ -174,7 +174,7 @@ class Processes(Component):
         _, _, owners, columns, _ = self.clips
         bins = self.clips.bins[owners]
         stuck = (counts[:, bins] > 0) & (expected[:, bins] <= FLOOR)
-        rows = stuck.any(axis=1).nonzero()[0]
+        rows = np.flatnonzero(stuck.any(axis=1))
         starts = values[rows]
         starts[:, columns] = np.where(stuck[rows], abs(starts[:, columns]), starts[:, columns])
         return [(rows, starts)]
