@@ -85,12 +85,12 @@ def test_flashgg_keeps_to_the_orders_of_ftest(family, first, highest):
     }[family]
     peak = Gaussian(Floating(125), Floating(2, 1, 3), events=1)
     found = hepgof.select_order((np.round(1e9 * shares), EDGES), family, rule="flashgg")
-    assert (found.steps[0].order, found.order, found.steps[-1].order) == (
-        first,
-        highest,
-        highest + 1,
-    )
-    assert "goes no higher" in found.chosen.reason
+    orders = found.steps[0].order, found.order, found.steps[-1].order
+    if family is Laurent:  # It climbs as far, but no order comes near these data.
+        assert orders == (first, None, highest)
+    else:
+        assert orders == (first, highest, highest + 1)
+        assert "goes no higher" in found.chosen.reason
     with_signal = hepgof.select_order(falling(), family, rule="flashgg", signal=peak)
     assert with_signal.steps[0].order == first
 

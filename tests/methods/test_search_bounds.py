@@ -34,7 +34,7 @@ def test_beyond_the_toys_a_significance_is_a_bound():
     found = hepgof.significance(counting(5, 6, 0.05))
     assert (found.is_bound, found.expected_is_bound) == (True, True)
     assert found.pvalue > stats.poisson.sf(4, 0.05)
-    assert "z > 3.9" in shown(found)
+    assert "z > 3.6" in shown(found)
     assert "asymptotic" not in shown(found)
 
 
@@ -68,7 +68,7 @@ def test_a_sparse_scan_uses_its_toys_alone():
     found = hepgof.mass_scan(model_at, range(4), limits=False)
     assert (found.method, found.upcrossing_pvalue, found.global_is_bound) == ("toys", None, True)
     assert found.local_is_bound.tolist() == [False, False, True, False]
-    assert "local z > 3.1, global z > 3.1" in shown(found)
+    assert "local z > 2.7, global z > 2.7" in shown(found)
     assert hepgof.mass_scan(model_at, range(4), limits=False, toys=None).global_is_bound
     assert "needs toys: there are only" in str(
         hepgof.mass_scan(model_at, [2], limits=False, toys=0)

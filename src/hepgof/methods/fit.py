@@ -21,6 +21,7 @@ from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance, since
 from hepgof.models.channel import Blind, Channel
+from hepgof.models.likelihoods.unbinned import Events
 from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
 from hepgof.toys.blocks import Outcome
@@ -118,7 +119,8 @@ class FitResult(Result):
         What the parameter of interest did, and how the input was understood.
     at_bound
         The floating parameters that ended at one of their bounds, except factors that
-        rest at 0 because their Poisson constraint counted nothing.
+        rest at 0 because their Poisson constraint counted nothing. Their `errors` are
+        only a curvature, and tables leave them out.
 
     Examples
     --------
@@ -169,17 +171,18 @@ class FitResult(Result):
 
     def tables(self) -> list[Table]:
         """Return the table of the parameters."""
+        words = dict.fromkeys(self.at_bound, "at bound") | dict.fromkeys(self.fixed, "fixed")
         rows = [
             (
                 name,
                 rounded(value, self.errors[name]),
-                "fixed" if name in self.fixed else rounded(self.errors[name], self.errors[name]),
+                words.get(name) or rounded(self.errors[name], self.errors[name]),
             )
             for name, value in self.values.items()
         ]
         heading = [f"deviance {self.deviance:.3f} for {self.ndof} degrees of freedom", *self.notes]
         missing = ["A dash: the likelihood is flat, or not parabolic there."] * (
-            None in self.errors.values()
+            any(error is None and name not in words for name, error in self.errors.items())
         )
         return [Table("Fit", ("parameter", "value", "error"), rows, heading, missing)]
 
@@ -234,6 +237,7 @@ def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched")
     point, active = record.point, problem.active(record.point).nonzero()[0]
     names, free = [problem.specs[i].name for i in active], problem.support.free[active]
     matrix, known = covariance(problem, record)
+    _hold_totals(problem, point, active, matrix)
     remarks = [each for poi in problem.pois for each in _widen(problem, record, poi, matrix, known)]
     _quote(problem, active, matrix, known)
     errors = {n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)}
@@ -262,6 +266,23 @@ def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched")
         provenance=provenance("fit", problem, minimizer=minimizer),
         cost=record.cost,
     )
+
+
+def _hold_totals(problem: Problem, point: Floats, active: Ints, matrix: Floats) -> None:
+    """Condition the covariance, in place, on each total that is not extended.
+
+    The fit holds such a total with a stiff spring, whose give is no uncertainty.
+    """
+    for part in problem.parts:
+        if isinstance(part.likelihood, Events) and not part.likelihood.extended:
+            slopes = problem.objective.jacobian(point[None], active)[1][0]
+            cells = slopes[:, problem.slices[part.name]][:, : part.cells]
+            total = cells @ ~part.blind[: part.cells]
+            shared, before = matrix @ total, matrix.diagonal().copy()
+            if total @ shared > 0:
+                matrix -= np.outer(shared, shared) / (total @ shared)
+                exact = matrix.diagonal() < 1e-6 * before  # What is left is rounding.
+                matrix[exact] = matrix[:, exact] = 0
 
 
 def _quote(problem: Problem, active: Ints, matrix: Floats, known: Bools) -> None:
@@ -345,10 +366,10 @@ def describe(
     for poi in problem.pois:
         column = problem.index[poi]
         value, error = problem.quoted(point)[column], (errors or {}).get(poi)
-        if problem.support.free[column]:
-            notes.append(
-                f"{poi} floats: {measured(value, error)}" + ", at its bound" * (poi in resting)
-            )
+        if poi in resting:
+            notes.append(f"{poi} floats: {rounded(value, error)}, at its bound")
+        elif problem.support.free[column]:
+            notes.append(f"{poi} floats: {measured(value, error)}")
         elif problem.fixed[column]:
             notes.append(f"{poi} is fixed at {value:g}")
         else:

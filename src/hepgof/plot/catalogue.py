@@ -62,7 +62,7 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
             yield from _figures(result.selection)
         case Selection():
             yield "orders", partial(spectra.orders, result)
-            if (result.chosen or result.steps[0]).step.samples.size:
+            if result.leading.step.samples.size:
                 yield "toys of the step", partial(distributions.step, result)
         case EnvelopeSelection():
             for family, selection in result.selections.items():

@@ -132,7 +132,7 @@ def step(result: Selection, order: int | None = None, *, ax: Any = None) -> Any:
     steps = {each.order: each for each in result.steps}
     if order is not None and order not in steps:
         raise unknown("order", order, map(str, steps))
-    found = (result.chosen or result.steps[0]) if order is None else steps[order]
+    found = result.leading if order is None else steps[order]
     label = "Fisher's F" if result.rule == "fisher" else "Drop in deviance"
     samples = {f"Toys from {text(found.label)}": found.step.samples}
     ax = _toys(ax, samples, found.step.statistic, found.step_pvalue, f"{label} to a higher order")

@@ -14,11 +14,12 @@ from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import HypothesisTest, Limit
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
-from hepgof.methods.search.wording import cls_text, limit_text, z_text
+from hepgof.methods.search.wording import cls_text, limit_text, toy_text, z_text
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import UNFITTED, Selection
 from hepgof.tables import interval, listed, measured, number, rounded
+from hepgof.toys.pvalues import DEVIANCE_TIE
 
 THRESHOLD = 0.05
 LARGE_PULL = 2.0
@@ -149,7 +150,12 @@ def _of_comparison(result: Comparison) -> Finding:
     pvalue = result.asymptotic_pvalue if result.pvalue is None else result.pvalue
     if pvalue is None:
         return Finding("look", f"The comparison needs toys. {result.reason or ''}".strip())
-    return Finding("result", f"The null hypothesis has a p-value of {number(pvalue, 2)}.")
+    text = (
+        number(pvalue, 2)
+        if result.pvalue is None
+        else toy_text(result.null_samples, result.statistic, 2)
+    )
+    return Finding("result", f"The null hypothesis has a p-value of {text}.")
 
 
 def _of_scan(result: ScanResult) -> Finding:
@@ -168,7 +174,7 @@ def _of_significance(result: Significance) -> Iterator[Finding]:
         yield Finding("result", f"The significance is {z} ({result.method}).")
     if result.expected is not None:
         z = z_text(result.expected, result.expected_is_bound)
-        yield Finding("result", f"The expected significance at a strength of 1 is {z}.")
+        yield Finding("result", f"The expected significance at {result.expected_signal} is {z}.")
     elif result.expected_reason:
         yield Finding("look", result.expected_reason)
 
@@ -185,6 +191,8 @@ def _of_limit(result: Limit) -> Finding:
 def _of_gof(result: GofResult) -> Iterator[Finding]:
     if result.pvalue is None:
         yield Finding("look", "The goodness of fit has no p-value from toys.")
+    elif result.fit.ndof <= 0 and abs(result.fit.deviance) < DEVIANCE_TIE:
+        yield Finding("look", "The fit leaves no degree of freedom, so the model is not tested.")
     else:
         verb = "describes" if result.pvalue > THRESHOLD else "does not describe"
         text = f"The model {verb} the data: p = {result.pvalue:.2g} for all tests together."

@@ -14,6 +14,9 @@ ONE_SIGMA = 0.6827
 DEVIANCE_TIE = 1e-5
 """Deviances this close are equal, as far as a fit can tell."""
 
+BOUND_RISK = 0.05
+"""A bound from toys holds at 95% confidence."""
+
 
 class Tail(NamedTuple):
     """A p-value, and the Clopper-Pearson interval (68%) for the probability behind it."""
@@ -31,6 +34,25 @@ def tail(samples: Floats, observed: float, *, failed: int = 0, tie: float = DEVI
     pvalue, total = (beyond + 1) / (samples.size + 1), samples.size + failed
     low, high = clopper_pearson(beyond, total)[0], clopper_pearson(beyond + failed, total)[1]
     return Tail(pvalue, (low, max(high, pvalue)))
+
+
+def upper_bound(toys: int) -> float:
+    """Return the bound on a probability if none of `toys` toys shows it: about ``3 / toys``."""
+    return float(1 - BOUND_RISK ** (1 / toys))
+
+
+def pvalue_or_bound(samples: Floats, observed: float) -> float:
+    """Return the p-value, or its upper bound if none of the `samples` reaches `observed`."""
+    return (
+        upper_bound(samples.size)
+        if beyond_all(samples, observed)
+        else tail(samples, observed).pvalue
+    )
+
+
+def beyond_all(samples: Floats, observed: float) -> bool:
+    """Say whether there are `samples`, and none reaches `observed`."""
+    return bool(samples.size and samples.max() < observed - DEVIANCE_TIE)
 
 
 def clopper_pearson(successes: int, trials: int, cl: float = ONE_SIGMA) -> tuple[float, float]:

@@ -65,12 +65,20 @@ def check_running(running: Running) -> None:
     if extra := sorted(running.keys() - Running.__annotations__.keys()):
         raise TypeError(f"unexpected keyword argument {extra[0]!r}")
     check_executor(running.get("executor"))
+    check_flags(progress=running.get("progress"))
     if (workers := running.get("workers")) is not None:
         whole_number(workers, "workers", 1, MAX_WORKERS)
     if (checkpoint := running.get("checkpoint")) is not None:
         if not isinstance(checkpoint, str | os.PathLike):
             raise InputError(f"checkpoint must be the name of a file, not {checkpoint!r}")
         check_file(checkpoint)
+
+
+def check_flags(**flags: object) -> None:
+    """Refuse a switch that is neither a boolean nor left open: the text "no" would be true."""
+    for name, value in flags.items():
+        if not isinstance(value, bool | np.bool_ | None):
+            raise InputError(f"{name} must be True or False, not {value!r}")
 
 
 def check_toys(toys: int | None, seed: int, running: Running, least: int = 0) -> None:

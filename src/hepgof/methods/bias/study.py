@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -31,7 +31,7 @@ from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
-from hepgof.toys.runner import Running, check_toys, run_toys
+from hepgof.toys.runner import Running, check_flags, check_toys, run_toys
 
 REBUILT_BLOCK = 8
 
@@ -91,6 +91,7 @@ def bias_study(
     >>> hepgof.bias_study(model, injected=[1], toys=1000).passed
     True
     """
+    check_flags(singles=singles)
     check_toys(toys, seed, running, least=2)
     if pull not in ("facing", "half"):
         raise unknown("pull", pull, ("facing", "half"))
@@ -223,6 +224,7 @@ def _procedures(problem: Problem, rebuild: Procedure | Iterable[Any]) -> dict[st
         raise InputError("rebuild needs histograms with a fitted background")
     if callable(rebuild):
         return {part.name: rebuild for part in parts}
+    families = list(rebuild) if isinstance(rebuild, Iterator) else rebuild
     penalty = problem.choices[0].penalty if problem.choices else 1.0
 
     def default(name: str) -> Procedure:
@@ -230,7 +232,7 @@ def _procedures(problem: Problem, rebuild: Procedure | Iterable[Any]) -> dict[st
             alone = channel_alone(problem, name, toy[0])
             return build_envelope(
                 lambda shape: with_backgrounds(alone, {name: shape}),
-                rebuild,
+                families,
                 penalty=penalty,
                 toys=0,
             ).envelope

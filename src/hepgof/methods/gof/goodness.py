@@ -26,13 +26,14 @@ from hepgof.methods.gof.statistics import (
     Tests,
     read_tests,
 )
+from hepgof.methods.intervals.members import DENSE
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind, Channel
 from hepgof.models.fingerprint import fingerprint
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
-from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
+from hepgof.toys.runner import MAX_KEPT, Running, check_flags, check_toys, run_toys
 
 PULL_TIE = 0.005
 
@@ -91,6 +92,7 @@ def gof(
     >>> hepgof.gof(prediction, ([95, 108, 100], edges), toys=500).pvalue > 0.5
     True
     """
+    check_flags(prior=prior)
     check_toys(toys, seed, running)
     problem = as_problem(model, data, fixed, blind=blind, likelihood=likelihood)
     tester = Tester(problem, read_tests(tests))
@@ -199,11 +201,16 @@ def _tests(
     problem = tester.problem
     totals = {name: _absent(name, problem.parts) for name in tester.tests}
     channels = {p.name: {name: _absent(name, [p]) for name in tester.tests} for p in problem.parts}
+    counts = observed.expected[0, problem.counted & problem.support.used]
+    counting = all(part.likelihood.counts for part in problem.parts)
+    sparse = counting and 2 * np.count_nonzero(counts < DENSE) > counts.size
     for name, values in observed.values.items():
         samples = outcome.stacked[f"test {name}"].T if outcome else np.empty((values.shape[1], 0))
         asymptotic, reason = _asymptotic(name, values[0, 0], ndof)
         if name in CHI_SQUARES and not problem.saturable:
             asymptotic, reason = None, "the unbinned channels are left out"
+        elif name in CHI_SQUARES and asymptotic is not None and not outcome and sparse:
+            reason = f"most bins expect under {DENSE} events: trust only toys"
         totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
         for i, part in enumerate(tester.channels[name], 1):
             channels[part.name][name] = assess(name, values[0, i], samples[i], failed)

@@ -140,9 +140,15 @@ class ScanResult(Result):
 
     @property
     def spread(self) -> float | None:
-        """The conventional systematic: the largest shift of `best` among the members that fit."""
-        values = (each.best for each in self.members.values() if not each.reason)
-        return max((abs(value - self.best) for value in values if value is not None), default=None)
+        """The conventional systematic: the largest shift of `best` among the members that fit.
+
+        It is None unless some envelope has two that fit.
+        """
+        fits = [each for each in self.members.values() if not each.reason]
+        if len(fits) == len({each.envelope for each in fits}):
+            return None
+        shifts = (abs(each.best - self.best) for each in fits if each.best is not None)
+        return max(shifts, default=None)
 
     @property
     def _error(self) -> float | None:
@@ -178,8 +184,10 @@ class ScanResult(Result):
                 )
                 for name, each in self.members.items()
             ]
-            note = "Conventional systematic (the largest shift among those that fit): " + rounded(
-                self.spread, error
+            note = "Conventional systematic (the largest shift among those that fit): " + (
+                "none, for no second member fits"
+                if self.spread is None
+                else rounded(self.spread, error)
             )
             columns = ("member", self.parameter, "deviance", "")
             tables.append(Table("Members", columns, fits, notes=[note], text_columns=(0, 3)))

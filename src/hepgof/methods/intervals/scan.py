@@ -24,7 +24,7 @@ from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
 from hepgof.toys.pvalues import ONE_SIGMA
-from hepgof.toys.runner import Running, check_toys
+from hepgof.toys.runner import Running, check_flags, check_toys
 
 LEVELS = (ONE_SIGMA, 0.95, 0.9545)
 RANGE = 9.0
@@ -81,6 +81,7 @@ def scan(
     >>> low <= result.best < high
     True
     """
+    check_flags(breakdown=breakdown)
     check_toys(toys, seed, running)
     problem, column = released(as_problem(model, None, fixed, blind=blind), parameter, fixed)
     name = problem.specs[column].name

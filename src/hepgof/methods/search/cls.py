@@ -12,7 +12,7 @@ from hepgof.fitting.roots import find_roots
 from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.search.hypotheses import RatioToys, Search
-from hepgof.toys.pvalues import DEVIANCE_TIE
+from hepgof.toys.pvalues import BOUND_RISK, DEVIANCE_TIE
 from hepgof.toys.runner import Running
 
 SIGMAS = np.arange(-2.0, 3.0)
@@ -37,16 +37,19 @@ class Tails(NamedTuple):
         CLs, and its denominator.
     floor
         The smallest CLs that could have been told from 0.
+    bound
+        The upper bound on a CLs below `floor`.
     """
 
     cls: Floats
     background: Floats
     floor: Floats
+    bound: Floats
 
     @property
     def quoted(self) -> Floats:
         """CLs, or an upper bound on it where it is too small to be found."""
-        return np.maximum(self.cls, self.floor)
+        return np.where(self.cls < self.floor, self.bound, self.cls)
 
 
 class Asymptotic:
@@ -75,7 +78,8 @@ class Asymptotic:
         root = np.column_stack([np.where(q <= asimov, np.sqrt(q), beyond), distance - SIGMAS])
         background = special.log_ndtr(distance - root)
         cls = np.exp(special.log_ndtr(-root) - background)
-        return Tails(cls, np.exp(background), np.full(cls.shape, SMALLEST))
+        floor = np.full(cls.shape, SMALLEST)
+        return Tails(cls, np.exp(background), floor, floor)
 
     def expected_limits(self, alpha: float) -> Floats:
         """Return the strengths at which the expected CLs is `alpha`; infinite if it never is."""
@@ -133,7 +137,9 @@ class ByToys:
             )
         cls = np.divide(signal, background, np.ones(signal.shape), where=background > 0)
         floor = 1 / np.maximum(background * (self.toys + 1), 1)
-        return Tails(np.minimum(cls, 1), background, floor)
+        # The binomial bound on a ratio of two counts of which the first is 0.
+        bound = BOUND_RISK ** (-1 / np.maximum(background * len(without), 1)) - 1
+        return Tails(np.minimum(cls, 1), background, floor, np.minimum(bound, 1))
 
     def _run(self, truth: Floats, strengths: Floats, starts: Floats, stream: int) -> Floats:
         search = self.formulae.search

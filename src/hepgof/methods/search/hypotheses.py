@@ -131,16 +131,33 @@ class Search(NamedTuple):
         """Return the count of the single bin that would be as skewed as this search.
 
         It is one over the squared skewness of the log-likelihood ratio between no signal
-        and `strength`, taken halfway between them.
+        and `strength`, taken halfway between them. The nuisances are first held, and then
+        fitted to mimic the signal, which brings in the events that constrain them.
         """
         problem, points = self.problem, self.null.values.repeat(2, axis=0)
         points[1, self.column] = strength
         if not all(part.likelihood.counts for part in problem.parts):
             return math.inf
-        expected = problem.objective.expected(points)[:, problem.counted & problem.support.used]
-        without, with_signal = np.maximum(expected, 1e-12)
-        weights, rates = abs(np.log(with_signal / without)), (without + with_signal) / 2
-        return float((weights**2 @ rates) ** 3 / max((weights**3 @ rates) ** 2, 1e-300))
+        events, null = _effective_events(problem, points), self.null.values
+        data = problem.asimov(points[1:])
+        mimic = profile_at(problem, data, null, self.column, null[:, self.column])
+        # If the nuisances mimic the signal exactly, what is left of the ratio is rounding.
+        if mimic.converged[0] and mimic.deviance[0] > DEVIANCE_TIE:
+            return min(events, _effective_events(problem, np.vstack([mimic.values, points[1:]])))
+        return events
+
+
+def _effective_events(problem: Problem, points: Floats) -> float:
+    """Return one over the squared skewness of the log-likelihood ratio of two `points`."""
+    constraints, poisson = problem.constraints, problem.constraints.poisson
+    bins = problem.objective.expected(points)[:, problem.counted & problem.support.used]
+    auxiliary = constraints.expected(points)
+    without, with_signal = np.maximum(np.hstack([bins, auxiliary[:, poisson]]), 1e-12)
+    weights, rates = abs(np.log(with_signal / without)), (without + with_signal) / 2
+    # A normal constraint adds variance, and no skew.
+    shifts = ((auxiliary[1] - auxiliary[0]) / constraints.size)[~poisson]
+    variance = weights**2 @ rates + shifts @ shifts
+    return float(variance**3 / max((weights**3 @ rates) ** 2, 1e-300))
 
 
 def _predicted(problem: Problem, strength: str) -> tuple[Problem, tuple[str, ...]]:

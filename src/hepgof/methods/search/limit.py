@@ -213,8 +213,8 @@ def hypotest(
 ) -> HypothesisTest:
     """Return CLs at one signal `strength`. The method and options are `upper_limit`'s.
 
-    CLs is never 0. If no signal toy reaches the data, the result is the CLs that one such
-    toy would give, and its ``is_bound`` is true.
+    CLs is never 0. If no signal toy reaches the data, the result is an upper bound at
+    95% CL, and its ``is_bound`` is true.
 
     Examples
     --------

@@ -21,7 +21,7 @@ from hepgof.models.channel import Blind
 from hepgof.models.translation import translate
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, require_level
-from hepgof.toys.runner import MAX_KEPT, Running, check_toys, run_toys
+from hepgof.toys.runner import MAX_KEPT, Running, check_flags, check_toys, run_toys
 
 Found = TypeVar("Found")
 
@@ -78,6 +78,7 @@ def mass_scan(
     >>> hepgof.mass_scan(model_at, [120, 125, 130], toys=100, limits=False).best_mass
     125.0
     """
+    check_flags(limits=limits)
     check_toys(toys, seed, running)
     check_toys(limit_toys, seed, running)
     require_level(cl)

@@ -14,7 +14,7 @@ from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.significance import z_value
 from hepgof.methods.search.wording import limit_text, z_text
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import DEVIANCE_TIE, tail
+from hepgof.toys.pvalues import DEVIANCE_TIE, beyond_all, pvalue_or_bound, tail
 
 ENOUGH = 10
 """With fewer toys than this beyond the data, they have run out."""
@@ -46,7 +46,7 @@ class MassScan(Result):
         Whether the background has enough events at every mass to count up-crossings.
     expected_z, expected_is_bound
         If blind: the median local significance of a signal of strength 1 at each mass, and
-        where that is only a lower bound.
+        where that is a lower bound, at 95% CL.
 
     Examples
     --------
@@ -86,8 +86,7 @@ class MassScan(Result):
         """The p-value at each mass: asymptotic, or where `sparse` from the toys if any were run."""
         if self.statistics is None:
             return None
-        beyond = (self.samples >= self.statistics - DEVIANCE_TIE).sum(axis=0)
-        by_toys = (beyond + 1) / (len(self.samples) + 1)
+        by_toys = list(map(pvalue_or_bound, self.samples.T, self.statistics))
         return np.asarray(np.where(self._by_toys, by_toys, special.ndtr(-np.sqrt(self.statistics))))
 
     @property
@@ -100,7 +99,7 @@ class MassScan(Result):
 
     @property
     def local_is_bound(self) -> Bools:
-        """Where no toy reaches the data, so that `local_z` is only a lower bound."""
+        """Where no toy reaches the data, so that `local_z` is a lower bound, at 95% CL."""
         if self.statistics is None or not len(self.samples):
             return np.zeros(self.masses.size, dtype=bool)
         return np.asarray(self.sparse & (self.samples.max(axis=0) < self.statistics - DEVIANCE_TIE))
@@ -150,7 +149,7 @@ class MassScan(Result):
     @property
     def global_pvalue(self) -> float | None:
         """The probability without signal of so large a statistic at any mass; None without toys."""
-        return tail(*self._largest).pvalue if self.method == "toys" else self.upcrossing_pvalue
+        return pvalue_or_bound(*self._largest) if self.method == "toys" else self.upcrossing_pvalue
 
     @property
     def global_z(self) -> float | None:
@@ -162,11 +161,8 @@ class MassScan(Result):
 
     @property
     def global_is_bound(self) -> bool:
-        """Whether no toy reaches the data, so that `global_z` is only a lower bound."""
-        if self.method != "toys":
-            return False
-        toys, largest = self._largest
-        return bool(toys.max() < largest - DEVIANCE_TIE)
+        """Whether no toy reaches the data, so that `global_z` is a lower bound, at 95% CL."""
+        return self.method == "toys" and beyond_all(*self._largest)
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`, and the limits of the first."""

@@ -16,11 +16,12 @@ from hepgof.fitting.search import profile
 from hepgof.methods.asimov import expectation
 from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.result import Provenance, Result, since
+from hepgof.methods.search.cls import SMALLEST
 from hepgof.methods.search.hypotheses import Ratios, RatioToys, Search
 from hepgof.methods.search.wording import z_text
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import DEVIANCE_TIE, tail
+from hepgof.toys.pvalues import beyond_all, pvalue_or_bound, tail
 from hepgof.toys.runner import Running, check_toys
 
 DEFAULT_TOYS = 20_000
@@ -50,6 +51,9 @@ class Significance(Result):
         Why the formula fails for that signal, or why `expected` is None.
     toys_for_data
         False if the toys were run for `expected` alone.
+    assumed
+        The values that `expected` takes for what only a signal has, such as a floating
+        mass. They are the model's starting values.
 
     Examples
     --------
@@ -72,6 +76,7 @@ class Significance(Result):
     expected_reason: str | None = field(default=None, metadata=since(2))
     toys_for_data: bool = field(default=True, metadata=since(2))
     notes: tuple[str, ...] = field(default=(), metadata=since(2))
+    assumed: dict[str, float] = field(default_factory=dict, metadata=since(2))
 
     derived = ("z", "pvalue", "method", "is_bound", "expected", "expected_is_bound")
 
@@ -88,9 +93,9 @@ class Significance(Result):
 
     @property
     def pvalue(self) -> float | None:
-        """The probability without signal of a statistic this large."""
+        """The probability without signal of a statistic this large; see `is_bound`."""
         if self.statistic is not None and self.method == "toys":
-            return tail(self.samples, self.statistic).pvalue
+            return pvalue_or_bound(self.samples, self.statistic)
         return self.asymptotic_pvalue
 
     @property
@@ -107,7 +112,7 @@ class Significance(Result):
 
     @property
     def is_bound(self) -> bool:
-        """Whether no toy reaches the data, so that `z` is a lower bound and `pvalue` an upper."""
+        """Whether no toy reaches the data, so that `z` and `pvalue` are bounds, at 95% CL."""
         return self.method == "toys" and self._beyond_toys(self.statistic)
 
     @property
@@ -127,13 +132,20 @@ class Significance(Result):
         """Whether no toy reaches `expected_statistic`, so that `expected` is a lower bound."""
         return bool(self.signal_samples.size) and self._beyond_toys(self.expected_statistic)
 
+    @property
+    def expected_signal(self) -> str:
+        """The signal that `expected` is for, in words."""
+        return ", ".join(["a strength of 1", *(f"{n} = {v:g}" for n, v in self.assumed.items())])
+
     def _z(self, statistic: float | None, by_toys: bool) -> float | None:
         if statistic is None:
             return None
-        return z_value(tail(self.samples, statistic).pvalue) if by_toys else math.sqrt(statistic)
+        return (
+            z_value(pvalue_or_bound(self.samples, statistic)) if by_toys else math.sqrt(statistic)
+        )
 
     def _beyond_toys(self, statistic: float | None) -> bool:
-        return statistic is not None and bool(self.samples.max() < statistic - DEVIANCE_TIE)
+        return statistic is not None and beyond_all(self.samples, statistic)
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`."""
@@ -154,16 +166,17 @@ class Significance(Result):
                 pvalue = "< " * self.is_bound + number(self.pvalue, 2)
                 rows.append((toys, pvalue, interval(self.pvalue_interval, 2), z))
             if not (rows and self.reason):
-                pvalue = number(self.asymptotic_pvalue, 3)
+                tiny = (self.asymptotic_pvalue or 0) < SMALLEST
+                pvalue = f"< {SMALLEST:g}" if tiny else number(self.asymptotic_pvalue, 3)
                 rows.append(("asymptotic", pvalue, "", z_text(math.sqrt(self.statistic))))
         if self.expected is not None:
             z = z_text(self.expected, self.expected_is_bound)
             basis = toys if self.signal_samples.size else "asymptotic"
-            heading.append(f"expected at a strength of 1: {z} ({basis})")
+            heading.append(f"expected at {self.expected_signal}: {z} ({basis})")
         heading += self.fit.notes if self.fit else self.notes
         notes = [each for each in (self.reason, self.expected_reason) if each]
         if self.is_bound or self.expected_is_bound:
-            notes.append("No toy reaches that far, so z has only a lower bound.")
+            notes.append("No toy reaches that far, so z has only a lower bound, at 95% CL.")
         columns = "method", "p-value", "68% interval", "significance"
         return [Table("Significance", columns, rows, heading, notes)]
 
@@ -188,10 +201,11 @@ def significance(
 
     Every envelope is profiled under both. The asymptotic significance is the root of the
     statistic (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727). Where that fails it
-    comes from toys, and is a lower bound if none of them reaches the data.
+    comes from toys, and is a lower bound at 95% CL if none of them reaches the data.
 
     The result's ``expected`` is the median significance of a signal of strength 1 on top of
     the fit without signal: from its Asimov data, or from toys where the formula fails.
+    A floating mass is taken at its starting value, which the result names in ``assumed``.
 
     Parameters
     ----------
@@ -244,6 +258,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
             asimov = _asimov_statistic(search, truth)
     except FitError as error:
         expected_reason = f"There is no expected significance: {error}."
+    stated = search.problem.quoted(truth[0])
     reason = fails and f"The formula fails for the data: {fails}."
     return Significance(
         statistic,
@@ -258,6 +273,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
         expected_reason,
         for_data,
         search.notes,
+        {search.problem.specs[i].name: float(stated[i]) for i in search.signal_only},
     )
 
 

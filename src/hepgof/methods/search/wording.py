@@ -2,12 +2,22 @@
 
 import math
 
+from hepgof.arrays import Floats
+from hepgof.tables import number
+from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
+
 
 def z_text(z: float | None, bound: bool = False) -> str:
-    """Write a significance, or a lower bound on one."""
+    """Write a significance, or a lower bound on one, which is rounded down."""
     if z is None or math.isnan(z):
         return "z unknown"
-    return f"z > {z:.1f}" if bound else f"z = {z:.2f}"
+    return f"z > {math.floor(10 * z) / 10:.1f}" if bound else f"z = {z:.2f}"
+
+
+def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
+    """Write the p-value from toys, or its upper bound if none of them reaches the data."""
+    pvalue = pvalue_or_bound(samples, observed) if samples.size else None
+    return "< " * beyond_all(samples, observed) + number(pvalue, digits)
 
 
 def limit_text(value: float | None) -> str:

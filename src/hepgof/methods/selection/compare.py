@@ -12,6 +12,7 @@ from hepgof.errors import InputError
 from hepgof.fitting.observed import fit_observed
 from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.result import Provenance, Result, provenance
+from hepgof.methods.search.wording import toy_text
 from hepgof.methods.selection.pairs import (
     PairToys,
     asymptotic_step,
@@ -23,7 +24,7 @@ from hepgof.methods.selection.pairs import (
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, listed, number
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
-from hepgof.toys.runner import Running, check_toys, run_toys
+from hepgof.toys.runner import Running, check_flags, check_toys, run_toys
 
 
 class ErrorRates(NamedTuple):
@@ -135,8 +136,12 @@ class Comparison(Result):
     def tables(self) -> list[Table]:
         """Return the table of the p-values."""
         rows = [
-            ("null, by toys", number(self.pvalue, 3), interval(self.pvalue_interval)),
-            ("alternative, by toys", number(self.alternative_pvalue, 3), ""),
+            (
+                "null, by toys",
+                toy_text(self.null_samples, self.statistic),
+                interval(self.pvalue_interval),
+            ),
+            ("alternative, by toys", toy_text(-self.alternative_samples, -self.statistic), ""),
             ("CLs of the alternative", number(self.cls, 3), ""),
         ]
         if self.asymptotic_pvalue is not None:
@@ -208,6 +213,7 @@ def compare(
     >>> hepgof.compare(null, other, toys=100).reason
     'No asymptotic p-value: the models are not nested.'
     """
+    check_flags(nested=nested)
     check_toys(toys, seed, running)
     problems = fix_where_present(
         [as_problem(each, blind=blind) for each in (null, alternative)], fixed

@@ -110,6 +110,11 @@ class Selection(Result):
         return next((step for step in self.steps if step.order == self.order), None)
 
     @property
+    def leading(self) -> Step:
+        """The chosen step, or else the first that could be fitted."""
+        return self.chosen or next((step for step in self.steps if step.fit), self.steps[0])
+
+    @property
     def shape(self) -> Any:
         """The chosen shape, or model for `select_model`. Loading restores only built-in shapes."""
         return self.chosen.shape if self.chosen else None

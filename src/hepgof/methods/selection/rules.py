@@ -10,11 +10,14 @@ from hepgof.errors import InputError, unknown
 from hepgof.methods.selection.families import FTEST_SIZES, SIZES
 from hepgof.methods.selection.ladder import Ladder, Rung, Verdict, fit_level
 from hepgof.methods.selection.pairs import fits_worse
+from hepgof.toys.pvalues import upper_bound
 
 RULES = ("wilks", "fisher", "flashgg")
 
 HOPELESS = 0.001
 """A fit with a smaller p-value is not put down to chance."""
+
+NONE_FITS = f"no order passes, so none is chosen: every fit has p < {HOPELESS}"
 
 IDLE_STEPS = 3
 NO_GAIN = 1e-3
@@ -114,11 +117,14 @@ class Rule:
             return Decision(
                 rows, None, f"no order is chosen, for no fit has a p-value: {rows[0].gof.reason}"
             )
-        reason = f"no order passes, so none is chosen: every fit has p < {HOPELESS}"
-        return Decision(rows, None, reason)
+        return Decision(rows, None, NONE_FITS)
 
     def _choose(self, ladder: Ladder, rows: list[Row], position: int) -> Decision:
         row, label = rows[position], ladder.rungs[position].entry.label
+        others = map(ladder.fit_quality, itertools.takewhile(ladder.has, itertools.count()))
+        if _hopeless(row.gof) and all(map(_hopeless, others)):
+            rows[position] = row._replace(reason="bad fit")
+            return Decision(rows, None, NONE_FITS)
         untested = row.step.pvalue is None and ladder.has(position + 1)
         if untested and not ladder.step_toys:
             rows[position] = row._replace(reason="the step has no p-value")
@@ -132,9 +138,7 @@ class Rule:
                 if self._rejects(row.step)
                 else "a higher order gains too little"
             )
-        poor = self._rejects(row.gof) or (
-            row.gof.pvalue is not None and fit_level(row.gof) < HOPELESS
-        )
+        poor = self._rejects(row.gof) or _hopeless(row.gof)
         rows[position] = row._replace(reason=f"chosen{', with a poor fit' * poor}: {why}")
         if position + 1 == len(rows) and ladder.has(position + 1):
             rows.append(Row(ladder.fit_quality(position + 1), Verdict(), "not needed"))
@@ -142,6 +146,10 @@ class Rule:
         if poor:
             reason = f"The fit is poor ({_quoted(row.gof)}). By the steps alone, {reason}"
         return Decision(rows, position, reason, poor)
+
+
+def _hopeless(gof: Verdict) -> bool:
+    return gof.pvalue is not None and fit_level(gof) < HOPELESS
 
 
 def _require_rising(low: Rung, high: Rung) -> None:
@@ -155,4 +163,4 @@ def _require_rising(low: Rung, high: Rung) -> None:
 def _quoted(gof: Verdict) -> str:
     """Give a p-value, or its bound if no toy reaches the data."""
     beyond = gof.toy_pvalue == 1 / (gof.samples.size + 1)
-    return f"p {'<' if beyond else '='} {gof.pvalue:.2g}"
+    return f"p < {upper_bound(gof.samples.size):.2g}" if beyond else f"p = {gof.pvalue:.2g}"
