@@ -41,13 +41,14 @@ def upper_bound(toys: int) -> float:
     return float(1 - BOUND_RISK ** (1 / toys))
 
 
-def pvalue_or_bound(samples: Floats, observed: float) -> float:
-    """Return the p-value, or its upper bound if none of the `samples` reaches `observed`."""
-    return (
-        upper_bound(samples.size)
-        if beyond_all(samples, observed)
-        else tail(samples, observed).pvalue
-    )
+def pvalue_or_bound(samples: Floats, observed: float, confident: bool = True) -> float:
+    """Return the p-value, or its upper bound if none of the `samples` reaches `observed`.
+
+    Unless `confident`, that bound is the p-value itself, and holds at only 63%.
+    """
+    if confident and beyond_all(samples, observed):
+        return upper_bound(samples.size)
+    return tail(samples, observed).pvalue
 
 
 def beyond_all(samples: Floats, observed: float) -> bool:

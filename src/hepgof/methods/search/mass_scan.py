@@ -145,6 +145,7 @@ def mass_scan(
         row({i: z for i, (z, _) in expected.items()}) if hidden else None,
         row({i: bound for i, (_, bound) in expected.items()}, False) if hidden else None,
         notes,
+        confident=True,
     )
 
 

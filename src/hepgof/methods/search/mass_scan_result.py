@@ -44,6 +44,8 @@ class MassScan(Result):
         For each mass, what is missing there and why, or None.
     asymptotic
         Whether the background has enough events at every mass to count up-crossings.
+    confident
+        Whether bounds hold at 95% CL. A file of format 1 keeps its ``1 / (N + 1)``: 63%.
     expected_z, expected_is_bound
         If blind: the median local significance of a signal of strength 1 at each mass, and
         where that is a lower bound, at 95% CL.
@@ -71,6 +73,7 @@ class MassScan(Result):
     expected_z: Floats | None = field(default=None, metadata=since(2))
     expected_is_bound: Bools | None = field(default=None, metadata=since(2))
     notes: tuple[str, ...] = field(default=(), metadata=since(2))
+    confident: bool = field(default=False, metadata=since(2))
 
     derived = (
         *("local_pvalues", "local_z", "local_is_bound", "best_mass"),
@@ -86,7 +89,8 @@ class MassScan(Result):
         """The p-value at each mass: asymptotic, or where `sparse` from the toys if any were run."""
         if self.statistics is None:
             return None
-        by_toys = list(map(pvalue_or_bound, self.samples.T, self.statistics))
+        pairs = zip(self.samples.T, self.statistics, strict=True)
+        by_toys = [pvalue_or_bound(toys, q, self.confident) for toys, q in pairs]
         return np.asarray(np.where(self._by_toys, by_toys, special.ndtr(-np.sqrt(self.statistics))))
 
     @property
@@ -149,7 +153,11 @@ class MassScan(Result):
     @property
     def global_pvalue(self) -> float | None:
         """The probability without signal of so large a statistic at any mass; None without toys."""
-        return pvalue_or_bound(*self._largest) if self.method == "toys" else self.upcrossing_pvalue
+        return (
+            pvalue_or_bound(*self._largest, self.confident)
+            if self.method == "toys"
+            else self.upcrossing_pvalue
+        )
 
     @property
     def global_z(self) -> float | None:

@@ -51,6 +51,8 @@ class Significance(Result):
         Why the formula fails for that signal, or why `expected` is None.
     toys_for_data
         False if the toys were run for `expected` alone.
+    confident
+        Whether bounds hold at 95% CL. A file of format 1 keeps its ``1 / (N + 1)``: 63%.
     assumed
         The values that `expected` takes for what only a signal has, such as a floating
         mass. They are the model's starting values.
@@ -77,6 +79,7 @@ class Significance(Result):
     toys_for_data: bool = field(default=True, metadata=since(2))
     notes: tuple[str, ...] = field(default=(), metadata=since(2))
     assumed: dict[str, float] = field(default_factory=dict, metadata=since(2))
+    confident: bool = field(default=False, metadata=since(2))
 
     derived = ("z", "pvalue", "method", "is_bound", "expected", "expected_is_bound")
 
@@ -95,7 +98,7 @@ class Significance(Result):
     def pvalue(self) -> float | None:
         """The probability without signal of a statistic this large; see `is_bound`."""
         if self.statistic is not None and self.method == "toys":
-            return pvalue_or_bound(self.samples, self.statistic)
+            return pvalue_or_bound(self.samples, self.statistic, self.confident)
         return self.asymptotic_pvalue
 
     @property
@@ -141,7 +144,9 @@ class Significance(Result):
         if statistic is None:
             return None
         return (
-            z_value(pvalue_or_bound(self.samples, statistic)) if by_toys else math.sqrt(statistic)
+            z_value(pvalue_or_bound(self.samples, statistic, self.confident))
+            if by_toys
+            else math.sqrt(statistic)
         )
 
     def _beyond_toys(self, statistic: float | None) -> bool:
@@ -176,7 +181,8 @@ class Significance(Result):
         heading += self.fit.notes if self.fit else self.notes
         notes = [each for each in (self.reason, self.expected_reason) if each]
         if self.is_bound or self.expected_is_bound:
-            notes.append("No toy reaches that far, so z has only a lower bound, at 95% CL.")
+            level = 95 if self.confident else 63
+            notes.append(f"No toy reaches that far, so z has only a lower bound, at {level}% CL.")
         columns = "method", "p-value", "68% interval", "significance"
         return [Table("Significance", columns, rows, heading, notes)]
 
@@ -274,6 +280,7 @@ def significance_of(search: Search, toys: int | None, seed: int, running: Runnin
         for_data,
         search.notes,
         {search.problem.specs[i].name: float(stated[i]) for i in search.signal_only},
+        confident=True,
     )
 
 
