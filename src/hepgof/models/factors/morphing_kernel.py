@@ -152,7 +152,7 @@ class Processes(Component):
             np.empty(len(tables.nuisances)),
             np.empty(len(tables.nuisances)),
             np.empty((tables.widths.size, 2)),
-            np.empty((8, tables.channels[:, 1].max())),
+            np.empty((9, tables.channels[:, 1].max())),
         )
         _evaluate(tables, scratch, plain(values), total, first, second, local)
         if self.multimodal:
@@ -329,9 +329,10 @@ def _normalise(tables: Tables, work: Scratch, p: int, theta: Floats) -> None:
 def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, lever: Floats) -> None:
     """Fill in a process's template `y`, and the `lever` by which a shift moves each bin.
 
-    The lever leaves out that scaling to a total takes back a part of the shift.
+    The lever leaves out that scaling to a total takes back a part of the shift. Its own
+    derivative in the shift goes to the last row of `Scratch.bins`.
     """
-    at, bins = tables.starts[p], y.size
+    at, bins, curve = tables.starts[p], y.size, work.bins[8]
     nominal, rounding = tables.nominal[at[CELL] :], tables.rounding[at[CELL] :]
     for b in range(bins):
         y[b] = nominal[b]
@@ -345,15 +346,19 @@ def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, leve
     if tables.processes[p, 2]:
         for b in range(bins):
             y[b] = math.exp(y[b])
+            curve[b] = y[b] if y[b] >= FLOOR else 0.0
             y[b], lever[b] = max(y[b], FLOOR), y[b] if y[b] >= FLOOR else 0.0
     else:
         for b in range(bins):
+            inside = 0 < y[b] - FLOOR < rounding[b]
+            curve[b] = (4 - 6 * (y[b] - FLOOR) / rounding[b]) / rounding[b] if inside else 0.0
             y[b], lever[b] = _clip(y[b], rounding[b])
     if tables.processes[p, 1]:
         factor = tables.processes[p, 1] / add_up(y)
         for b in range(bins):
             y[b] *= factor
             lever[b] *= factor
+            curve[b] *= factor
 
 
 @routine
@@ -397,7 +402,7 @@ def _add_morphs(
     tables: Tables, work: Scratch, p: int, start: int, bins: int, first: Floats, second: Floats
 ) -> None:
     """Add the derivatives that come from the shape of a process."""
-    y, lever, gain = work.bins[2], work.bins[3], work.bins[4]
+    y, lever, gain, curve = work.bins[2], work.bins[3], work.bins[4], work.bins[8]
     dy, ddy, at = work.bins[6], work.bins[7], tables.starts[p]
     total, logarithmic = tables.processes[p, 1], tables.processes[p, 2]
     for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
@@ -408,7 +413,7 @@ def _add_morphs(
         for b in range(bins):
             shift = odd[b] + f1 * even[b]
             dy[b] = lever[b] * shift
-            ddy[b] = lever[b] * (f2 * even[b] + logarithmic * shift * shift)
+            ddy[b] = lever[b] * f2 * even[b] + curve[b] * shift * shift
             growth += dy[b]
             bend += ddy[b]
         # The quotient rule, if the template is scaled to a total.
@@ -452,7 +457,7 @@ def _evaluate(
 ) -> None:
     """Add every process to the totals, and its derivatives to the rest.
 
-    The second derivatives leave out those of a pooled error and of a rounded corner.
+    The second derivatives leave out those of a pooled error and of a total's rounded corner.
     """
     pull, share, lever, gain = work.bins[0], work.bins[1], work.bins[3], work.bins[4]
     content = work.bins[5]
