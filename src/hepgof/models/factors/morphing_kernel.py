@@ -404,7 +404,7 @@ def _add_morphs(
     """Add the derivatives that come from the shape of a process."""
     y, lever, gain, curve = work.bins[2], work.bins[3], work.bins[4], work.bins[8]
     dy, ddy, at = work.bins[6], work.bins[7], tables.starts[p]
-    total, logarithmic = tables.processes[p, 1], tables.processes[p, 2]
+    total = tables.processes[p, 1]
     for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
         f1, f2 = work.evens[at[MORPH] + m, 0], work.evens[at[MORPH] + m, 1]
         odd = tables.shifts[at[SHIFT] + 2 * m * bins :]
