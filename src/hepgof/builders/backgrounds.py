@@ -9,6 +9,7 @@ import numpy as np
 from hepgof.arrays import Floats
 from hepgof.builders.laying import Addition, Piece, lay
 from hepgof.builders.samples import Sample, as_sample, named_samples
+from hepgof.builders.templates import Nuisances, require_template, statistical_nuisances
 from hepgof.errors import InputError
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice, choice_key
@@ -20,6 +21,7 @@ from hepgof.shapes.base import Grid, Shape
 from hepgof.shapes.mesh import Mesh
 from hepgof.shapes.peaks import Peak
 from hepgof.shapes.product import Product
+from hepgof.shapes.reweighted import Reweighted
 
 NAME = "background"
 LEAST_LEFT = 0.1
@@ -78,7 +80,7 @@ def with_background(
             if name in smooth
             else _less(grid, taken)
         )
-        added, counts = _flexible(channel, name, prefixes[name], samples[name], share)
+        added, counts = _flexible(channel, name, prefixes[name], samples[name], share, [])
         role: Any = "fitted" if name == fitted else None
         additions.append(added._replace(terms=[replace(t, role=role) for t in added.terms]))
         taken = taken + counts
@@ -98,19 +100,23 @@ def _is_peak(source: Any) -> bool:
 
 
 def _flexible(
-    channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid
+    channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid, templates: list[bytes]
 ) -> tuple[Addition, Floats]:
-    """Lay a sample that the fit adjusts, and return what it expects at its start too."""
+    """Lay a sample that the fit adjusts, and return what it expects at its start too.
+
+    `templates` gathers those that it reweights: members with the same one share its nuisances.
+    """
     if not grid.visible.any():
         raise InputError(f"channel {channel.name!r} is all blind: no data determine its background")
     if not isinstance(envelope := sample.source, Envelope):
-        piece = _piece(channel, name, prefix, sample, grid)
+        sample, nuisances = _with_nuisances(sample, f"{channel.name}.{name}", templates)
+        piece = _piece(channel, name, prefix, sample, grid)._replace(nuisances=nuisances)
         size = piece.strength.start if piece.strength else 1.0
         return lay(channel, [piece], f"{prefix}.staterror"), size * piece.start
     members, groups = [], []
     for position, (label, member) in enumerate(envelope.members.items()):
         own = _within(sample, as_sample(member))
-        added, counts = _flexible(channel, name, f"{channel.name}.{label}", own, grid)
+        added, counts = _flexible(channel, name, f"{channel.name}.{label}", own, grid, templates)
         mark = Member(choice_key(channel.name), position)
         members.append(added._replace(terms=[replace(t, member=mark) for t in added.terms]))
         groups.append(frozenset(spec.name for spec in added.specs))
@@ -120,6 +126,22 @@ def _flexible(
     # What all members have is there whichever is picked.
     common = frozenset.intersection(*groups) if len(groups) > 1 else frozenset()
     return Addition.of(members)._replace(choices=[choice.without(common)]), counts
+
+
+def _with_nuisances(
+    sample: Sample, prefix: str, templates: list[bytes]
+) -> tuple[Sample, Nuisances | None]:
+    """Part a reweighted template that has a statistical error into an exact one and that error."""
+    if not isinstance(source := sample.source, Reweighted) or source.exact:
+        return sample, None
+    template = source.template
+    require_template(template, template.axes, "the template")
+    if (content := np.array([template.values, template.variances]).tobytes()) not in templates:
+        templates.append(content)
+    number = templates.index(content) or ""
+    nuisances = statistical_nuisances(f"{prefix}_staterror{number}", [template])
+    filled = replace(template, values=nuisances.nominals[0].reshape(template.values.shape))
+    return replace(sample, source=Reweighted(filled, source.shape, exact=True)), nuisances
 
 
 def _within(outer: Sample, member: Sample) -> Sample:

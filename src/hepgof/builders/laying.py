@@ -13,7 +13,7 @@ from hepgof.axes import Histogram
 from hepgof.builders.categories import by_channel
 from hepgof.builders.pyhf.modifiers import read_parameters, read_samples
 from hepgof.builders.samples import Sample
-from hepgof.builders.templates import require_template, statistical_nuisances
+from hepgof.builders.templates import Nuisances, require_template, statistical_nuisances
 from hepgof.errors import InputError
 from hepgof.expressions import Expression, Floating, Operation, Quantity, nominal
 from hepgof.models.channel import Channel
@@ -58,6 +58,8 @@ class Piece(NamedTuple):
         Its shape, laid on the channel's bins; None if its source is a `Histogram`.
     strength
         A further parameter that multiplies it: a signal strength, or a free yield.
+    nuisances
+        The statistical uncertainty of a template inside its shape.
     """
 
     name: str
@@ -66,6 +68,7 @@ class Piece(NamedTuple):
     sample: Sample
     curve: Curve | None = None
     strength: Parameter | None = None
+    nuisances: Nuisances | None = None
 
     @classmethod
     def of_histogram(
@@ -113,6 +116,9 @@ def lay(
             templates[each.name] = template.modified(nuisances.modifier)
     terms = []
     for piece in pieces:
+        if piece.nuisances:
+            templates[piece.name] = templates[piece.name].modified(piece.nuisances.modifier)
+            specs += piece.nuisances.specs
         found, defined = _terms(piece, templates[piece.name], beside_shape=channel.grid is not None)
         terms += [Term(piece.name, factors, "signal" if signal else None) for factors in found]
         specs += defined

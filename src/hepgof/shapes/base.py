@@ -241,6 +241,14 @@ class Shape(ABC):
     multivariate: ClassVar[bool] = False
     """Whether `on` can take a grid of several dimensions."""
 
+    exact: bool = True
+    """Whether it is free of a statistical error of its own."""
+
+    def require_exact(self, outer: str) -> None:
+        """Refuse to be part of another shape, which would drop that error."""
+        if not self.exact:
+            raise InputError(f"{self} has a statistical error, and cannot stand inside {outer}")
+
     def __mul__(self, factor: "Shape") -> "Shape":
         from hepgof.shapes.product import Product
 

@@ -25,7 +25,8 @@ class Custom(Shape):
 
     It need not be normalised, and no derivatives are asked for. As a background its
     parameters float and it gets a free yield, ``norm``; a parameter of its own that only
-    scales it is therefore held constant. As a signal it is like any peak: a plain number
+    scales it is therefore held constant, as is one of `a` and `b` in ``a + b x``.
+    As a signal it is like any peak: a plain number
     stays as it is, unless it has `bounds`.
     A function that broadcasts over its parameters is called once for a whole batch of
     toys. Any other works too, more slowly. On data with several axes, the function takes

@@ -201,6 +201,8 @@ class Integrated(Numerical):
             scales = self._scales()
         self.free &= np.isfinite(scales)
         self.steps = STEP * scales
+        with np.errstate(all="ignore"):
+            self._hold_common_factor()
         norm = free_yield("<yield>" if "norm" in formula.start else "norm", *[grid.events] * 2)
         self.parameters = (norm, *self._own_parameters(scales))
 
@@ -215,6 +217,25 @@ class Integrated(Numerical):
         densities = self._differences(lambda rows: self._evaluate(x[None], rows), own, self.steps)
         integrals = self._differences(self._predict, own, self.steps)
         return normalised(densities, values[:, 0], integrals)
+
+    def _hold_common_factor(self) -> None:
+        """Hold one of several parameters that together only scale it, as in ``a + b x``.
+
+        By Euler's theorem the function is then the sum of those parameters, each times the
+        derivative in it. The one with the largest share is held, as the yield does its job.
+        """
+        names = [*self.formula.start]
+        unbounded = np.isin(self.low, (0, -np.inf)) & np.isin(self.high, (0, np.inf))
+        (own,) = (self.free & unbounded & ~np.isin(names, [*self.formula.given])).nonzero()
+        found = self._differences(self._predict, self.start[None], self.steps)[0]
+        shares = found[1:][own] * self.start[own, None]
+        if not (own.size > 1 and np.isfinite(shares).all()):
+            return
+        linear = abs(np.linalg.lstsq(shares.T, found[0])[0] - 1) < 0.5  # The others give 0.
+        doubled = self.start.copy()
+        doubled[own[linear]] *= 2
+        if np.allclose(self._predict(doubled[None])[0], 2 * found[0], rtol=1e-10, atol=0):
+            self.free[own[np.argmax(abs(shares).sum(axis=1) * linear)]] = False
 
     def _flat(self, nodes: Floats) -> Floats:
         return nodes.reshape(len(self.grid.ranges), -1)

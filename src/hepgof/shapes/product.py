@@ -42,6 +42,8 @@ class Product(Shape):
     def __init__(self, *shapes: Shape) -> None:
         if not shapes or not all(isinstance(each, Shape) for each in shapes):
             raise InputError(f"a product needs one shape for each axis, not {shapes!r}")
+        for each in shapes:
+            each.require_exact("a product")
         nested = (each.shapes if isinstance(each, Product) else (each,) for each in shapes)
         self.shapes: tuple[Shape, ...] = tuple(each for group in nested for each in group)
 

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from hepgof.arrays import require_counts
-from hepgof.axes import Axis, read_spectrum
+from hepgof.axes import Axis, read_histogram
 from hepgof.errors import InputError
 from hepgof.shapes.base import Curve, Grid, Shape
+from hepgof.shapes.mesh import Mesh
 
 
 class Reweighted(Shape):
     """A template, with each bin multiplied by the mean of a shape over that bin.
 
-    This is a transfer factor, or a smooth correction to a simulation. The template is
-    taken as exact, and the parameters are those of the shape.
+    This is a smooth correction to a simulation or to a control region. A template that stores
+    variances, or holds whole numbers and so counts events, has a statistical error: each bin
+    gets a nuisance with a Poisson constraint on its effective entries. Any other is exact.
+    For a control region that holds known backgrounds or signal, use `transfer_factor`.
 
     Parameters
     ----------
@@ -23,6 +26,8 @@ class Reweighted(Shape):
         A histogram or a ``(counts, edges)`` pair, with the bins of the data.
     shape
         Any background shape.
+    exact
+        Take the template as exact, whatever it holds.
 
     Examples
     --------
@@ -33,18 +38,24 @@ class Reweighted(Shape):
     [100.0, 100.0, 60.0]
     """
 
-    def __init__(self, template: Any, shape: Shape) -> None:
-        self.template, self.shape = read_spectrum(template, "the template"), shape
-        require_counts(self.template.values, "the template")
-        if not isinstance(shape, Shape) or not self.template.values.any():
+    multivariate = True
+
+    def __init__(self, template: Any, shape: Shape, *, exact: bool = False) -> None:
+        found = read_histogram(template, "the template")
+        require_counts(found.values, "the template")
+        if not isinstance(shape, Shape) or not found.values.any():
             raise InputError("Reweighted needs a template that is not empty, and a shape")
+        shape.require_exact("Reweighted")
+        self.template = found if found.weighted else found.without_variances()
+        self.shape = shape
+        self.exact = exact or self.template.variances is None or not self.template.variances.any()
 
     def __repr__(self) -> str:
         return f"Reweighted({self.shape})"
 
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid`."""
-        self.template.require_axes((Axis(grid.edges),), "the template")
-        return self.shape.on(
-            replace(grid, factor=grid.factor * self.template.values / np.diff(grid.edges))
-        )
+        axes = grid.axes if isinstance(grid, Mesh) else (Axis(grid.edges),)
+        self.template.require_axes(axes, "the template")
+        density = np.ravel(self.template.values) / grid.volumes
+        return replace(grid, factor=grid.factor * density).place(self.shape)
