@@ -3,6 +3,7 @@ from . import plot as plot
 from . import shapes as shapes
 from . import stats as stats
 from .axes import Axis as Axis
+from .builders.abcd import abcd as abcd
 from .builders.combine import ModelLike as ModelLike
 from .builders.combine import combine as combine
 from .builders.datacards.model import from_datacard as from_datacard
@@ -10,6 +11,7 @@ from .builders.events import unbinned as unbinned
 from .builders.histograms import from_histograms as from_histograms
 from .builders.measurements import measurements as measurements
 from .builders.pyhf.workspaces import from_pyhf as from_pyhf
+from .builders.ratios import SimulatedRatio as SimulatedRatio
 from .builders.samples import Sample as Sample
 from .builders.spectra import spectrum as spectrum
 from .builders.transfer import transfer_factor as transfer_factor
@@ -46,6 +48,7 @@ from .methods.merge import merge as merge
 from .methods.optimizer import optimizer as optimizer
 from .methods.peak import PeakFit as PeakFit
 from .methods.peak import fit_peak as fit_peak
+from .methods.ratio import fit_ratio as fit_ratio
 from .methods.result import Provenance as Provenance
 from .methods.search.limit import HypothesisTest as HypothesisTest
 from .methods.search.limit import Limit as Limit

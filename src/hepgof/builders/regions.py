@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from hepgof.arrays import Bools, Floats
 from hepgof.builders.assembly import assemble
 from hepgof.builders.backgrounds import LEAST_LEFT, grid_of, with_background
 from hepgof.builders.blinding import hold_hidden_signal
-from hepgof.builders.histograms import Inputs
+from hepgof.builders.histograms import Inputs, read_inputs
 from hepgof.builders.laying import Addition
 from hepgof.builders.signal import Signals, signal_pieces, signals_for
 from hepgof.errors import InputError
@@ -66,6 +66,17 @@ class Region(NamedTuple):
         """Return the region with a further background."""
         whole = Addition.of([added, self.background])
         return self._replace(channel=self.channel.adding(added.terms), background=whole)
+
+
+def read_one(name: str, data: Any, background: Any, signal: Any) -> Inputs:
+    """Read the data and the samples of one region."""
+    found = read_inputs(background, data, signal, name, "background")
+    if [*found] != [name]:
+        raise InputError(
+            f"region {name!r} has the categories {', '.join(map(repr, found))}: pick one, as in "
+            "h[{'region': 'fail'}]"
+        )
+    return found[name]
 
 
 def _within(samples: Addition, valid: Bools) -> Addition:

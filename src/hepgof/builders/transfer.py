@@ -11,7 +11,7 @@ from hepgof.axes import Axis
 from hepgof.builders.histograms import Inputs, read_inputs
 from hepgof.builders.laying import Addition
 from hepgof.builders.ratios import with_factor
-from hepgof.builders.regions import ESTIMATED, LEAST_START, Region, free_in_each_bin, join
+from hepgof.builders.regions import ESTIMATED, LEAST_START, Region, free_in_each_bin, join, read_one
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Blind, blind_channels
 from hepgof.models.description import refuse_size
@@ -76,7 +76,7 @@ def transfer_factor(
     """
     known, signals = _pair(background, "background"), _pair(signal, "signal")
     passes = _read_passes(passing, known[0], signals[0])
-    fail = _read_one(FAIL, failing, known[1], signals[1])
+    fail = read_one(FAIL, failing, known[1], signals[1])
     axes = fail.data.axes
     for name, each in passes.items():
         fail.data.require_axes(each.data.axes, f"beside region {name!r}, the fail region")
@@ -118,16 +118,6 @@ def _pair(samples: Any, what: str) -> tuple[Any, Any]:
     return samples[0], samples[1]
 
 
-def _read_one(name: str, data: Any, background: Any, signal: Any) -> Inputs:
-    found = read_inputs(background, data, signal, name, "background")
-    if [*found] != [name]:
-        raise InputError(
-            f"region {name!r} has the categories {', '.join(map(repr, found))}: pick one, as in "
-            "h[{'region': 'fail'}]"
-        )
-    return found[name]
-
-
 def _read_passes(passing: Any, background: Any, signal: Any) -> dict[str, Inputs]:
     if not isinstance(passing, Mapping):
         return read_inputs(background, passing, signal, PASS, "background")
@@ -139,7 +129,7 @@ def _read_passes(passing: Any, background: Any, signal: Any) -> dict[str, Inputs
     known = _by_region(background, names, "background")
     signals = _by_region(signal, names, "signal")
     return {
-        name: _read_one(name, data, known.get(name), signals.get(name))
+        name: read_one(name, data, known.get(name), signals.get(name))
         for name, data in zip(names, passing.values(), strict=True)
     }
 

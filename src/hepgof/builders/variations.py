@@ -62,6 +62,11 @@ def _replaced(channel: Channel, background: Any) -> tuple[Channel, Addition]:
 def channel_alone(problem: Problem, name: str, counts: Floats) -> Problem:
     """Return one channel as a model of its own, with other counts in its visible bins."""
     part = problem.parts[problem.channels.index(name)]
+    if part.carried:
+        raise InputError(
+            f"the transfer factor of {name!r} cannot be chosen again from that region alone: "
+            "study its envelope without rebuild"
+        )
     needed = part.parameters
     return Problem(
         [replace(part, observed=np.where(part.blind, 0, counts))],

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from hepgof.arrays import Floats
 from hepgof.models.factors.base import Factor
 from hepgof.models.factors.histfactory import Template
@@ -16,9 +14,7 @@ class Yields(Template):
 
 
 class Simulated(Factor):
-    """A ratio, ``nominal * exp(values @ shifts)``, with a unit nuisance for each shift."""
-
-    exponential = True
+    """A ratio, ``nominal + values @ shifts``, with a unit nuisance for each shift."""
 
     def __init__(self, nuisances: Sequence[Parameter], nominal: Floats, shifts: Floats) -> None:
         super().__init__(nuisances)
@@ -26,5 +22,4 @@ class Simulated(Factor):
 
     def evaluate(self, values: Floats, x: Floats | None = None) -> Values:
         """Move the ratio along each of its shifts."""
-        total = self.nominal * np.exp(values @ self.shifts)
-        return Values(total, total[:, None] * self.shifts)
+        return Values(self.nominal + values @ self.shifts, self.shifts[None])
