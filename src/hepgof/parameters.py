@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hepgof.errors import InputError
@@ -31,6 +31,12 @@ class Constraint:
     size: float = 1.0
     above: float | None = None
 
+    def __str__(self) -> str:
+        if self.kind == "poisson":
+            return f"a Poisson constraint of {self.datum:g} counts"
+        sides = f"+- {self.size:g}" if self.above is None else f"-{self.size:g} +{self.above:g}"
+        return f"a normal constraint of {self.datum:g} {sides}"
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -54,6 +60,11 @@ class Parameter:
         What the user wrote, if it is a `Floating`. One name has one declaration.
     groups
         The names of the groups of nuisances that it belongs to.
+    bent
+        Whether an expression is not affine in it, or may hold it at a saddle at its start.
+        The fitter then looks along it for other minima.
+    origin
+        The `Floating` that it stands for, if that has no name. One object is one parameter.
     """
 
     name: str
@@ -69,6 +80,8 @@ class Parameter:
     stride: float = math.inf
     declared: str | None = None
     groups: tuple[str, ...] = ()
+    bent: bool = False
+    origin: object = field(default=None, compare=False, repr=False)
 
 
 def unit_nuisance(name: str) -> Parameter:
@@ -92,8 +105,9 @@ def merge_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
             )
         if old.constraint != new.constraint:
             raise InputError(
-                f"parameter {new.name!r} cannot be shared: it has the constraints "
-                f"{old.constraint} and {new.constraint}"
+                f"parameter {new.name!r} cannot be shared: it has "
+                f"{old.constraint or 'no constraint'} in one place, and "
+                f"{new.constraint or 'no constraint'} in another. Rename one of the two"
             )
         if old.fixed and new.fixed and old.start != new.start:
             raise InputError(
@@ -111,5 +125,6 @@ def merge_parameters(parameters: Iterable[Parameter]) -> list[Parameter]:
             stride=min(old.stride, new.stride),
             declared=old.declared or new.declared,
             groups=tuple(dict.fromkeys(old.groups + new.groups)),
+            bent=old.bent or new.bent,
         )
     return list(merged.values())

@@ -36,7 +36,14 @@ class Expression:
         if function not in PARTIALS or method != "__call__" or options:
             known = ", ".join(sorted(each.__name__ for each in PARTIALS))
             raise InputError(f"{function.__name__} cannot take a parameter; these can: {known}")
+        if any(np.ndim(each) for each in inputs):
+            raise InputError(f"{self} cannot act on an array: scale a histogram with a Sample")
         return _apply(function, *inputs)
+
+    def __lt__(self, other: "Quantity") -> bool:
+        raise InputError(f"{self} has no single value to compare: use np.maximum or np.minimum")
+
+    __le__ = __gt__ = __ge__ = __lt__
 
     def __float__(self) -> float:
         raise InputError(
@@ -103,8 +110,9 @@ class Floating(Expression):
         axis, its width to between a tenth and ten times its start, and its tails to where
         they are defined.
     name
-        One name is one parameter, in every channel. Without one it is its channel's own,
-        named after its place, such as ``"spectrum.mean"``.
+        One name is one parameter, in every channel. Without one, the object is one
+        parameter wherever one call of a builder meets it, and is named after its first
+        place, such as ``"spectrum.mean"``.
     error
         The standard deviation of a Gaussian constraint.
 
@@ -161,6 +169,7 @@ class Floating(Expression):
             constraint=Constraint("normal", value, float(self.error)) if self.error else None,
             unit=abs(value) or self.error or 1.0,
             declared=self._declaration,
+            origin=None if self.name else self,
         )
 
 

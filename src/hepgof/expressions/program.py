@@ -13,6 +13,8 @@ from hepgof.expressions.derivatives import PARTIALS
 from hepgof.expressions.nodes import Expression, Floating, Quantity, in_order, nominal
 from hepgof.parameters import Parameter, merge_parameters
 
+_LINEAR = np.add, np.subtract, np.negative, np.positive
+
 
 class Program:
     """Some expressions as one function of their parameters, differentiated in forward mode.
@@ -66,8 +68,10 @@ class Program:
                     raise InputError(f"the {place.name}, {quantity!r}, has no slope at its start")
             if self._is_affine():
                 self._affine = self(0 * start)[0][0], slopes
+            bent = self._bent(value, slopes)
             self.parameters = tuple(
-                self._inheriting(i, start, places, value, slopes[:, i]) for i in range(start.size)
+                replace(self._inheriting(i, start, places, value, slopes[:, i]), bent=i in bent)
+                for i in range(start.size)
             )
 
     def __call__(self, values: Floats) -> tuple[Floats, Floats]:
@@ -106,13 +110,35 @@ class Program:
                 continue
             function, moving = entry[0], [varies[i] for i in entry[1]]
             if any(moving) and not (
-                function in (np.add, np.subtract, np.negative, np.positive)
+                function in _LINEAR
                 or (function is np.multiply and not all(moving))
                 or (function is np.divide and not moving[1])
             ):
                 return False
             varies.append(any(moving))
         return True
+
+    def _bent(self, value: Floats, slopes: Floats) -> set[int]:
+        """Return the columns in which it is not affine, and those that may start at a saddle."""
+        moving: list[set[int]] = []
+        bent: set[int] = set()
+        for entry in self._tape:
+            if not isinstance(entry, tuple):
+                moving.append(set() if isinstance(entry, float) else {entry})
+                continue
+            function, operands = entry[0], [moving[i] for i in entry[1]]
+            moving.append(set().union(*operands))
+            if function is np.multiply:
+                bent |= operands[0] & operands[1]
+            elif function is np.divide:
+                bent |= operands[1]
+            elif function not in _LINEAR:
+                bent |= moving[-1]
+        for k, output in enumerate(self._outputs):
+            # A factor of 0 takes the slope from whatever else multiplies it.
+            free = (i for i in moving[output] if not self.parameters[i].constraint)
+            bent.update(i for i in free if not (value[k] and slopes[k, i]))
+        return bent
 
     def _inheriting(
         self, column: int, start: Floats, places: Sequence[Parameter], value: Floats, slopes: Floats

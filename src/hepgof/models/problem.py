@@ -26,6 +26,7 @@ from hepgof.models.restarts.one_sided import OtherSide
 from hepgof.models.restarts.own import OfFactors
 from hepgof.models.restarts.piecewise import OtherPieces
 from hepgof.models.restarts.positions import OtherPositions
+from hepgof.models.restarts.valleys import OtherValleys
 from hepgof.models.support import Support, find_support, probe_points
 from hepgof.models.terms import Term
 from hepgof.parameters import Parameter
@@ -109,6 +110,9 @@ class Problem(Description):
                 found.append(
                     OtherPositions.of(objective, self._ordinary, i, grid, free, self.counted)
                 )
+        searched = {each.column for each in found if isinstance(each, OtherPositions)}
+        bent = {i: s for i, s in enumerate(self.specs) if s.bent and free[i] and i not in searched}
+        found.append(OtherValleys.of(objective, self.probes, bent, free))
         return [each for each in found if each]
 
     @cached_property

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 from hepgof.axes import Histogram
 from hepgof.builders.blinding import hold_hidden_signal
@@ -85,6 +86,8 @@ def build(card: Card, blind: Blind = None, pois: Mapping[str, str] | None = None
     names = [name for name in dict.fromkeys([*(pois or ()), STRENGTH]) if name in used]
     specs = read_parameters(card, names)
     formulas = _formulas(card, specs)
+    for scale in (each for each in formulas.values() if isinstance(each, Scale)):
+        specs |= {p.name: replace(specs[p.name], bent=True) for p in scale.definitions if p.bent}
     effects: defaultdict[Column, list[Effect]] = defaultdict(list)
     for row in card.nuisances:
         for column, entry in row.effects.items():

@@ -13,10 +13,15 @@ from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile
 from hepgof.models.problem import Problem
+from hepgof.models.restarts import Reached
 from hepgof.models.restarts.positions import OtherPositions
+from hepgof.models.restarts.valleys import OtherValleys
 
 MAX_EXTENSIONS = 30
 MAX_VALLEYS = 16
+STEPS_TO_VALLEY = 8
+"""Points on the way to another valley, one of which lies near the top of the ridge."""
+
 REFINEMENTS = 4
 """Halvings of a stride, after which a turning point is known to 1e-4 of the peak's gain."""
 
@@ -119,6 +124,21 @@ class ProfileCurve:
         for restart in self.problem.restarts:
             if isinstance(restart, OtherPositions) and restart.column == self.column:
                 self._valleys_of_peak(best, rise, restart.positions)
+            elif isinstance(restart, OtherValleys):
+                self._valleys_of_expressions(best, rise, restart)
+
+    def _valleys_of_expressions(self, best: Profile, rise: float, restart: OtherValleys) -> None:
+        """Descend into each valley that `restart` sees, and add the way to those that lie low."""
+        held = ~self.problem.support.free | (False if self.held is None else self.held)
+        low, high = (np.where(held, best.values, each) for each in self.problem.limits[:2])
+        proposed = restart(Reached(best.values, self.data, low, high))
+        if not len(starts := np.vstack([each for _, each in proposed]).clip(low, high)):
+            return
+        data = self.data.repeat(len(starts), axis=0)
+        found = minimise(self.problem, data, starts, self.held, ROUGH)
+        ends = found.values[found.deviance < self.floor + rise, self.column]
+        if (far := ends[abs(ends - self.centre) > self.width / 2]).size:
+            self.attempt(np.unique(np.linspace(self.centre, far, 1 + STEPS_TO_VALLEY)[1:]))
 
     def _valleys_of_peak(self, best: Profile, rise: float, positions: Floats) -> None:
         """Profile a peak's mass at `positions`, half a width apart, and keep what lies low.

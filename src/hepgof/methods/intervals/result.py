@@ -67,8 +67,8 @@ class ScanResult(Result):
     toy_pvalues
         At each point, the share of toys with a larger rise; None without toys.
     breakdown
-        The parts of the uncertainty; None if it was not asked for, is infinite, or would
-        rest on Wilks' theorem where the events are too few for it.
+        The parts of the uncertainty, in the stretch around `best`. None if it was not asked
+        for, is infinite, or would rest on Wilks' theorem where the events are too few.
     members
         The best fit with each member, under the keys of `curves`.
     calibration

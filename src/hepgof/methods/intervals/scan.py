@@ -193,7 +193,9 @@ def _breakdown(
     problem: Problem, record: ObservedFit, curve: ProfileCurve, stretches: list[Segment]
 ) -> Breakdown | None:
     def sides(stretches: list[Segment]) -> Floats:
-        return np.array([curve.centre - stretches[0].low, stretches[-1].high - curve.centre])
+        # Across a gap there is no uncertainty to split: take the stretch of the best fit.
+        own = min(stretches, key=lambda x: max(x.low - curve.centre, curve.centre - x.high))
+        return np.array([curve.centre - own.low, own.high - curve.centre])
 
     def frozen(problem: Problem) -> Floats:
         start = Profile(

@@ -109,7 +109,7 @@ class OtherPositions:
         else:
             expected -= self.shapes[place.round().astype(np.intp)]
         jacobian = np.nan_to_num(jacobian) * (low < high)[:, self.others, None]
-        weight, residual = self._residuals(data, expected)
+        weight, residual = residuals(self.objective, data, expected)
         priors = np.zeros(values.shape[1])
         priors[self.objective.constraints.columns] = self.objective.constraints.widths**-2
         pull, stiffness = projected(jacobian, priors[self.others], weight, residual, self.shapes)
@@ -134,18 +134,19 @@ class OtherPositions:
         starts[:, self.strengths] = size[these, picked, None]
         return [(rows[these], starts)]
 
-    def _residuals(self, data: Floats, expected: Floats) -> tuple[Floats, Floats]:
-        """Return each bin's weight and its data less `expected`; 0 where it is not used."""
-        weight, residual = np.zeros(expected.shape), np.zeros(expected.shape)
-        for region in self.objective.regions:
-            counts = region.likelihood.binned(data[:, region.where])
-            bins = region.bins[: counts.shape[1]]
-            # A bin that expects next to nothing must not outweigh all the others.
-            floor = 1e-3 if region.likelihood.counts else -np.inf
-            precisions = region.likelihood.precisions(np.maximum(expected[:, bins], floor))
-            weight[:, bins] = np.where(np.isnan(counts), 0, precisions)
-            residual[:, bins] = np.nan_to_num(counts - expected[:, bins])
-        return weight, residual
+
+def residuals(objective: Objective, data: Floats, expected: Floats) -> tuple[Floats, Floats]:
+    """Return each bin's weight and its data less `expected`; 0 where it is not used."""
+    weight, residual = np.zeros(expected.shape), np.zeros(expected.shape)
+    for region in objective.regions:
+        counts = region.likelihood.binned(data[:, region.where])
+        bins = region.bins[: counts.shape[1]]
+        # A bin that expects next to nothing must not outweigh all the others.
+        floor = 1e-3 if region.likelihood.counts else -np.inf
+        precisions = region.likelihood.precisions(np.maximum(expected[:, bins], floor))
+        weight[:, bins] = np.where(np.isnan(counts), 0, precisions)
+        residual[:, bins] = np.nan_to_num(counts - expected[:, bins])
+    return weight, residual
 
 
 def _linear(objective: Objective, probe: Floats, columns: Ints, column: int, step: float) -> Ints:
