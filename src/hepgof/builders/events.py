@@ -18,6 +18,7 @@ from hepgof.errors import InputError
 from hepgof.models.channel import observe
 from hepgof.models.description import MAX_BINS
 from hepgof.models.envelope import Envelope
+from hepgof.models.factors.checks import check_factor
 from hepgof.models.likelihoods.unbinned import Events
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
@@ -25,6 +26,8 @@ from hepgof.shapes import Reweighted, Shape
 
 MAX_EVENTS = 10_000_000
 BINS = 200
+PROBED = 37
+"""The positions at which a factor is tried, which are not as many as any usual bins."""
 
 
 def unbinned(
@@ -90,6 +93,8 @@ def unbinned(
     histogram = Histogram(counts, (Axis(edges),), counts)
     channel = observe(name, histogram, windows if windows.size else None)
     binned = describe_channel(channel, backgrounds, signals)
+    for factor in (each for term in binned.parts[0].terms for each in term.factors if each.axes):
+        check_factor(factor, PROBED, np.linspace(low, high, PROBED + 2)[None, 1:-1])
     spare = 30 + round(6 * math.sqrt(values.size)) if extended else 1
     likelihood = Events(edges, values.size + spare, extended)
     channel = replace(

@@ -19,6 +19,7 @@ from hepgof.expressions import Expression, Floating, Operation, Quantity, nomina
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice
 from hepgof.models.factors.base import Factor
+from hepgof.models.factors.checks import check_factor
 from hepgof.models.factors.histfactory import PER_BIN, Template, multiplier
 from hepgof.models.factors.scale import Scale
 from hepgof.models.factors.shaped import Shaped
@@ -119,9 +120,14 @@ def lay(
         if piece.nuisances:
             templates[piece.name] = templates[piece.name].modified(piece.nuisances.modifier)
             specs += piece.nuisances.specs
-        found, defined = _terms(piece, templates[piece.name], beside_shape=channel.grid is not None)
+        found, defined = _terms(piece, templates[piece.name], channel)
         terms += [Term(piece.name, factors, "signal" if signal else None) for factors in found]
         specs += defined
+        if piece.strength and any(each.name == piece.strength.name for each in defined):
+            raise InputError(
+                f"{piece.what} is multiplied by {piece.strength.name!r} already, and would be "
+                "twice: drop its own parameter of that name, or rename it"
+            )
     return Addition(terms, merge_parameters(specs), [])
 
 
@@ -151,10 +157,13 @@ def _pyhf_sample(channel: Channel, piece: Piece) -> dict[str, Any]:
 
 
 def _terms(
-    piece: Piece, template: Template, *, beside_shape: bool
+    piece: Piece, template: Template, channel: Channel
 ) -> tuple[list[tuple[Factor, ...]], list[Parameter]]:
     """Return the factors of each term of a sample, and the parameters that they define."""
-    further = [each for each in piece.sample.modifiers if isinstance(each, Factor)]
+    own = (each for each in piece.sample.modifiers if isinstance(each, Factor))
+    further = [each.on(channel.axes, piece.prefix) for each in own]
+    for factor in further:
+        check_factor(factor, channel.cells, factor.centres)
     scale, plain = Scale(piece.sample.scale, piece.prefix), _plain_product(piece.sample.scale)
     constant = 1.0 if plain is None else plain
     if plain is None:
@@ -169,7 +178,7 @@ def _terms(
     kinds, curve = {modifier.kind for modifier in template.modifiers}, piece.curve
     if not (curve and curve.parameters) and kinds & {"histosys", *PER_BIN}:
         curve = None
-    elif curve is None and beside_shape:
+    elif curve is None and channel.grid is not None:
         curve = Fixed(template.nominal)
     if curve is None:
         return [(template.mapped(lambda x: constant * x), *further)], defined

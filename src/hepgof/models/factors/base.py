@@ -8,7 +8,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
+from hepgof.axes import Axis
 from hepgof.errors import InputError
+from hepgof.expressions import Floating
 from hepgof.models.rates import Component, Rates
 from hepgof.parameters import Parameter
 from hepgof.shapes.base import Values
@@ -38,14 +40,18 @@ class Layout(NamedTuple):
 class Factor:
     """One factor of a sample: a function of named parameters, in each bin of a channel.
 
-    A new kind passes the definitions of its parameters to this constructor and overrides
-    `evaluate`. Among the ``modifiers`` of a `hepgof.Sample` it then works in every method.
+    A new kind passes a `Floating` or a `Parameter` for each of its parameters to this constructor
+    and overrides `evaluate`. Among the ``modifiers`` of a `hepgof.Sample` it then works in every
+    method. Its shapes and its derivatives are checked when the model is built.
     One that needs more speed overrides `compile` instead, or `fuse`.
 
     Attributes
     ----------
     definitions
         The parameters that it brings to a model.
+    axes, centres
+        For one of a sample's ``modifiers``, the axes of its channel; and if there is just
+        one, the centres of the bins, ``(1, bins)``.
     exponential
         Whether it is closer to exponential than to linear in them.
     multimodal
@@ -58,24 +64,38 @@ class Factor:
 
     Examples
     --------
-    >>> from hepgof.models.factors.base import Factor, Parameter, Values
+    >>> from hepgof.models.factors.base import Factor, Values
     >>> class Tilt(Factor):
     ...     def evaluate(self, values, x=None):
-    ...         lever = np.linspace(-1, 1, 3)
-    ...         return Values(1 + values * lever, lever[None, None])
-    >>> edges, tilt = [0, 1, 2, 3], Tilt([Parameter("tilt", 0.0)])
+    ...         return Values(1 + values * (x - 1.5), (x - 1.5)[:, None])
+    >>> edges, tilt = [0, 1, 2, 3], Tilt([Floating(0, name="tilt")])
     >>> sample = hepgof.Sample(([100, 100, 100], edges), modifiers=[tilt])
     >>> round(hepgof.fit(sample, ([90, 100, 110], edges)).values["tilt"], 3)
     0.1
     """
 
+    axes: tuple[Axis, ...] = ()
+    centres: Floats | None = None
     exponential: bool = False
     multimodal: bool = False
     basis: Floats | None = None
     fusion: Hashable = None
 
-    def __init__(self, definitions: Sequence[Parameter] = ()) -> None:
-        self.definitions = tuple(definitions)
+    def __init__(self, definitions: Sequence[Parameter | Floating] = ()) -> None:
+        kind, listed = type(self).__name__, []
+        for i, each in enumerate(definitions, 1):
+            if not isinstance(each, Parameter | Floating):
+                raise InputError(f"a parameter of {kind} must be a Floating, not {each!r}")
+            listed.append(each.parameter(f"{kind}.p{i}") if isinstance(each, Floating) else each)
+        self.definitions: tuple[Parameter, ...] = tuple(listed)
+
+    def on(self, axes: tuple[Axis, ...], prefix: str) -> Self:
+        """Return a copy for one channel, in which `prefix` starts the names that were not given."""
+        unnamed = {each.name for each in self.definitions if each.origin}
+        factor = self.renamed(lambda name: f"{prefix}.{name}" if name in unnamed else name)
+        factor.axes, edges = axes, axes[0].edges
+        factor.centres = (edges[1:] + edges[:-1])[None] / 2 if len(axes) == 1 else None
+        return factor
 
     @property
     def parameters(self) -> tuple[str, ...]:
@@ -94,7 +114,7 @@ class Factor:
         """Return its value and its derivatives, for each row of its own parameters' `values`.
 
         An axis along which nothing changes, the batch or the bins, may have a length of 1.
-        For unbinned events it is also asked at the positions `x`, ``(batch, events)``.
+        `x` holds the `centres`, or the positions of unbinned events, ``(batch, events)``.
         """
         raise InputError(f"{type(self).__name__} must override evaluate or compile")
 
@@ -132,6 +152,7 @@ class Evaluated(Component):
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Pick out its parameters, and evaluate it."""
+        x = self.factor.centres if x is None else x
         total, first = self.factor.evaluate(values.take(self.columns, axis=1), x)
         return Rates(total, self.columns, first)
 
