@@ -20,6 +20,9 @@ PARTNERS = {"Up": "Down", "up": "down", "UP": "DOWN"}
 MAX_CORRELATED = 3000
 """The bins of a sample with a covariance. Each becomes a nuisance that acts on all of them."""
 
+FEW = 5
+"""Up to so many effective entries may all migrate out of a region under a variation."""
+
 NEGLIGIBLE = 1e-10
 """An eigenvalue of a correlation matrix that is this small is rounding error."""
 
@@ -28,6 +31,19 @@ def systematic_axis(source: Labelled) -> int | None:
     """Return the position of the axis that has a category ``nominal``, if there is one."""
     axes = range(len(source.names))
     return next((i for i in axes if NOMINAL in map(str.lower, source.labels(i))), None)
+
+
+def require_nominal(source: Labelled, what: str) -> None:
+    """Refuse an axis of variations whose central category has another name."""
+    if systematic_axis(source) is not None:
+        return
+    for axis, name in enumerate(source.names):
+        rest = [label for label in source.labels(axis) if not SIDE.fullmatch(label)]
+        if len(source.labels(axis)) - len(rest) >= 2 and len(rest) <= 1:
+            advice = f": rename {rest[0]!r}" if rest else ""
+            raise InputError(
+                f"{what} has variations on its axis {name!r}, and no {NOMINAL!r}{advice}"
+            )
 
 
 def nominal_part(source: Labelled) -> Labelled:
@@ -90,6 +106,16 @@ def _paired(source: Labelled, what: str) -> dict[str, tuple[Any, ...]]:
         ours, theirs = (source.pick(axis, each).categories(what) for each in (label, partner))
         if _filled(ours) and not _filled(theirs):
             raise InputError(f"{what}: {label!r} is filled, and its partner {partner!r} is not")
+        for key, central in nominal_part(source).categories(what).items():
+            place = f"{what}{f' in {key!r}' * (key is not None)}"
+            if _many(ours[key]) and _many(central) and not theirs[key].values.any():
+                raise InputError(
+                    f"{place}: {label!r} is filled, and its partner {partner!r} is not"
+                )
+            if _many(ours[key]) and _many(theirs[key]) and not central.values.any():
+                raise InputError(
+                    f"{place}: {label!r} and {partner!r} are filled, and {NOMINAL!r} is not"
+                )
         if side in PARTNERS:
             refuse_repeats([*pairs, name], f"{what}: the systematic")
             keys = {*_filled(ours), *_filled(theirs)}
@@ -99,6 +125,12 @@ def _paired(source: Labelled, what: str) -> dict[str, tuple[Any, ...]]:
 
 def _filled(histograms: dict[str | None, Histogram]) -> Sequence[str | None]:
     return [key for key, histogram in histograms.items() if histogram.values.any()]
+
+
+def _many(histogram: Histogram) -> bool:
+    """Say whether it has too many entries for a variation to move them all out."""
+    variance = 0.0 if histogram.variances is None else histogram.variances.sum()
+    return bool(histogram.values.sum() ** 2 > FEW * variance)
 
 
 def _side(source: Any, nominal: dict[str | None, Histogram], what: str) -> dict[str | None, Any]:

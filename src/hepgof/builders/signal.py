@@ -41,10 +41,19 @@ def named_signals(signal: Any, modifiers: Any = ()) -> Signals:
         groups = [(POI, named_samples(signal, "signal"))]
     refuse_repeats((name for _, own in groups for name in own), "the signal")
     return {
-        name: (poi, replace(sample, modifiers=(*sample.modifiers, *further)))
+        name: (poi, replace(sample, modifiers=_without(poi, (*sample.modifiers, *further))))
         for poi, own in groups
         for name, sample in own.items()
     }
+
+
+def _without(poi: str, modifiers: Sequence[Any]) -> list[Any]:
+    """Drop a ``normfactor`` that is the signal's own strength, as pyhf's users write it."""
+    return [
+        each
+        for each in modifiers
+        if not (isinstance(each, Mapping) and (each["name"], each["type"]) == (poi, "normfactor"))
+    ]
 
 
 def signal_pieces(channel: Channel, signals: Signals, grid: Grid) -> list[Piece]:

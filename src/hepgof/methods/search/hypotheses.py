@@ -10,7 +10,7 @@ import numpy as np
 from hepgof.arrays import Floats, Ints
 from hepgof.builders.blinding import unblinded
 from hepgof.builders.combine import as_problem
-from hepgof.errors import FitError
+from hepgof.errors import FitError, InputError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.minimise import keep_better
 from hepgof.fitting.observed import ObservedFit, fit_observed
@@ -57,6 +57,12 @@ class Search(NamedTuple):
         """Fit a user's model. An upper bound on the strength would cap the limit, so it goes."""
         problem = as_problem(source, data, fixed, blind=blind)
         name = measured(problem, parameter, fixed)
+        spec = problem.specs[problem.column(name)]
+        if name not in problem.pois and not spec.low <= 0 < spec.high:
+            raise InputError(
+                f"{name!r} lies between {spec.low:g} and {spec.high:g}, so it is no strength that "
+                "can be tested against 0: hepgof.scan gives its interval"
+            )
         problem, notes = _predicted(problem, name) if problem.blind.any() else (problem, ())
         problem, column = released(problem, name, fixed)
         problem = problem.within(name, 0.0, math.inf)
@@ -85,7 +91,7 @@ class Search(NamedTuple):
 
     def provenance(self, method: str, seed: int | None, **settings: Any) -> Provenance:
         """Record a call of `method`."""
-        named = {} if self.parameter == self.problem.poi else {"parameter": self.parameter}
+        named = {} if [self.parameter] == [*self.problem.pois] else {"parameter": self.parameter}
         return provenance(method, self.problem, seed=seed, **settings, **named)
 
     @property

@@ -101,7 +101,10 @@ def mass_scan(
         return np.array([found.get(i, missing) for i in range(values.size)])
 
     def fit_at(mass: float) -> Search:
-        return Search.of(model_at(mass), None, fixed, parameter, blind)
+        search = Search.of(model_at(mass), None, fixed, parameter, blind)
+        if parameter is None and len(pois := search.problem.pois) > 1:
+            raise InputError(f"name the strength to scan with parameter=: {', '.join(pois)}")
+        return search
 
     searches = at_each(fit_at, dict(enumerate(values.tolist())))
     if not searches:

@@ -191,7 +191,9 @@ class MassScan(Result):
             cells["remark"] = [each or "" for each in self.reasons]
         words = [i for i, name in enumerate(cells) if name in ("limit by", "remark")]
         rows = list(zip(*cells.values(), strict=True))
-        return [Table("Mass scan", list(cells), rows, self._heading(), text_columns=words)]
+        name = self.provenance.settings.get("parameter")
+        title = f"Mass scan of {name}" if name else "Mass scan"
+        return [Table(title, list(cells), rows, self._heading(), text_columns=words)]
 
     def _significances(self) -> dict[str, list[str]]:
         def column(values: Any, bounds: Any, sign: str, text: Callable[[float], str]) -> list[str]:

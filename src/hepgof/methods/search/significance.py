@@ -161,6 +161,11 @@ class Significance(Result):
             failed=sum(run.failed for run in runs),
         )
 
+    @property
+    def _title(self) -> str:
+        name = self.provenance.settings.get("parameter")
+        return f"Significance of {name}" if name else "Significance"
+
     def tables(self) -> list[Table]:
         """Return the table of the p-value and the significance."""
         heading, rows, toys = [], [], f"{self.samples.size + self.failed} toys"
@@ -184,7 +189,7 @@ class Significance(Result):
             level = 95 if self.confident else 63
             notes.append(f"No toy reaches that far, so z has only a lower bound, at {level}% CL.")
         columns = "method", "p-value", "68% interval", "significance"
-        return [Table("Significance", columns, rows, heading, notes)]
+        return [Table(self._title, columns, rows, heading, notes)]
 
 
 def z_value(pvalue: float) -> float:
