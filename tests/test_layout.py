@@ -14,7 +14,7 @@ LAYERS = [
     {"identity", "destinations"},
     {"shapes", "stats", "axes", "tables", "files", "examples"},
     {"expressions"},
-    {"parameters", "compiled", "arrays", "errors"},
+    {"parameters", "compiled", "packs", "arrays", "errors"},
 ]
 
 

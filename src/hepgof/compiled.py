@@ -9,6 +9,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from hepgof.arrays import Floats
+from hepgof.packs import WIDTH, read, spread, summed, write
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,10 +51,19 @@ def plain(array: Floats) -> Floats:
 @routine
 def dot(a: Floats, b: Floats) -> float:
     """Return the scalar product over the length of `a`."""
-    total = 0.0
-    for i in range(a.size):
-        total += a[i] * b[i]
-    return total
+    even = odd = spread(0.0)
+    for i in range(0, a.size, 2 * WIDTH):
+        left = a.size - i
+        even += read(a, i, left) * read(b, i, left)
+        odd += read(a, i + WIDTH, left - WIDTH) * read(b, i + WIDTH, left - WIDTH)
+    return summed(even + odd)
+
+
+@routine
+def add_multiple(into: Floats, factor: float, values: Floats, size: int) -> None:
+    """Add `factor` times the first `size` of `values`."""
+    for i in range(0, size, WIDTH):
+        write(into, i, size - i, read(into, i, size - i) + factor * read(values, i, size - i))
 
 
 @routine
