@@ -67,9 +67,11 @@ class Deviance:
                 ends[i] = values[column]
         points = np.tile(self.full(values), (moved.size, 1))
         points[np.arange(moved.size), self.columns[moved]] = ends
-        local = self.problem.objective(points, self.data.repeat(moved.size, axis=0))
-        valid = np.isfinite(local.deviance)
-        gradients = np.where(valid[:, None], local.gradient[:, self.columns], centre)
+        deviance, gradient = self.problem.objective.gradient(
+            points, self.data.repeat(moved.size, axis=0)
+        )
+        valid = np.isfinite(deviance)
+        gradients = np.where(valid[:, None], gradient[:, self.columns], centre)
         return np.where(valid, ends, values[moved]), gradients
 
     def quoted(self) -> "Deviance":
@@ -90,8 +92,10 @@ class Deviance:
     def _evaluate(self, values: Floats) -> tuple[float, Floats]:
         key = np.asarray(values, dtype=np.float64).tobytes()
         if self._last is None or self._last[0] != key:
-            local = self.problem.objective(self.full(values)[None], self.data)
-            deviance, gradient = local.deviance[0], local.gradient[0, self.columns]
+            (deviance,), (whole,) = self.problem.objective.gradient(
+                self.full(values)[None], self.data
+            )
+            gradient = whole[self.columns]
             if not np.isfinite(deviance + gradient.sum()):
                 deviance, gradient = UNPHYSICAL, np.zeros(gradient.size)
             self._last = key, float(deviance), gradient

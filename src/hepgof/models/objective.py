@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.compiled import dot, kernel, plain
+from hepgof.compiled import plain
 from hepgof.models.constraints import Constraints
+from hepgof.models.rates import add_products, by_row, chain
 from hepgof.models.regions import Region
 
 
@@ -24,7 +25,11 @@ class Expansion(NamedTuple):
         ``J`` as one dense panel per region, flattened; the parameter of each of its
         rows; and each panel's number of rows and of bins.
     local, local_columns, local_bins
-        The rest of ``J``: the entries of the parameters that act on a single bin.
+        The rest of ``J``: the entries of the parameters that act on a single bin of a
+        region.
+    link_of_local, linking
+        A parameter with such an entry in several regions is a *link*. For each entry, the
+        number of its link; and for each bin, the entry of a link in it. Otherwise -1.
     """
 
     deviance: Floats
@@ -38,13 +43,17 @@ class Expansion(NamedTuple):
     local: Floats
     local_columns: Ints
     local_bins: Ints
+    link_of_local: Ints
+    linking: Ints
 
     def diagonal(self) -> Floats:
         """Return the diagonal of the curvature matrix."""
         diagonal = self.curvature.copy()
-        diagonal[:, self.local_columns] += self.local**2 * self.weight[:, self.local_bins]
+        np.add.at(
+            diagonal.T, self.local_columns, (self.local**2 * self.weight[:, self.local_bins]).T
+        )
         rows = np.arange(len(diagonal))[:, None]
-        for panel, columns, bins in self._panels():
+        for panel, columns, bins in self.panels_of():
             np.add.at(diagonal, (rows, columns), (panel**2 @ self.weight[:, bins, None])[:, :, 0])
         return diagonal
 
@@ -56,7 +65,7 @@ class Expansion(NamedTuple):
         np.add.at(slack.T, self.local_bins, (self.local**2 / stiffness).T)
         weight = self.weight / (1 + self.weight * slack)
         matrix, rows = self.curvature[:, None] * np.eye(parameters), np.arange(size)[:, None, None]
-        for panel, columns, bins in self._panels():
+        for panel, columns, bins in self.panels_of():
             gram = (panel * weight[:, None, bins]) @ panel.transpose(0, 2, 1)
             places = (rows * parameters + columns[:, :, None]) * parameters + columns[:, None]
             matrix += np.bincount(places.ravel(), gram.ravel(), matrix.size).reshape(matrix.shape)
@@ -67,7 +76,7 @@ class Expansion(NamedTuple):
         jacobian = np.zeros((*self.gradient.shape, self.weight.shape[1]))
         jacobian[:, self.local_columns, self.local_bins] = self.local
         rows = np.arange(len(jacobian))
-        for panel, columns, bins in self._panels():
+        for panel, columns, bins in self.panels_of():
             for c in range(columns.shape[1]):
                 jacobian[rows, columns[:, c], bins] += panel[:, c]
         return jacobian[:, free]
@@ -80,7 +89,8 @@ class Expansion(NamedTuple):
         diagonal += self.curvature[:, free] + 1e-11 * diagonal + 1e-100
         return np.asarray(matrix)
 
-    def _panels(self) -> Iterator[tuple[Floats, Ints, slice]]:
+    def panels_of(self) -> Iterator[tuple[Floats, Ints, slice]]:
+        """Yield each region's part of ``J``, with the parameters of its rows, and its bins."""
         at = column = start = 0
         for width, bins in self.panels:
             panel = self.jacobian[:, at : at + width * bins].reshape(
@@ -101,6 +111,10 @@ class Objective:
         self.local_bins = np.concatenate(
             [r.local_bins + start for r, start in zip(regions, starts, strict=False)]
         )
+        _, owner, entries = np.unique(self.local_columns, return_inverse=True, return_counts=True)
+        self.link_of_local = np.where(entries > 1, np.cumsum(entries > 1) - 1, -1)[owner]
+        self.linking, linked = np.full(self.bins, -1), np.flatnonzero(self.link_of_local >= 0)
+        self.linking[self.local_bins[linked]] = linked
         self.order = np.concatenate([region.bins for region in regions])
 
     def expected(self, values: Floats) -> Floats:
@@ -108,7 +122,7 @@ class Objective:
         expected = np.empty((len(values), self.bins))
         with np.errstate(all="ignore"):
             for region in self.regions:
-                expected[:, region.where] = region.rates(values).total
+                expected[:, region.where] = region.rates.total(values)
         return expected
 
     def jacobian(self, values: Floats, columns: Ints) -> tuple[Floats, Floats]:
@@ -129,6 +143,21 @@ class Objective:
             expected[:, region.where], jacobian[:, :, region.where] = rates.total, own
         return expected, jacobian[:, :-1]
 
+    def gradient(self, values: Floats, data: Floats) -> tuple[Floats, Floats]:
+        """Return the deviance and its gradient alone, where that spares building a Jacobian."""
+        values, data = plain(values), plain(data)
+        deviance, gradient = np.zeros(len(values)), np.zeros(values.shape)
+        self.constraints.add(values, data, deviance, gradient, np.zeros(values.shape))
+        with np.errstate(all="ignore"):
+            for region in self.regions:
+                own = data[:, region.where]
+                terms, pull_back = region.likelihood.linearise(
+                    own, region.rates, region.slots, values
+                )
+                deviance += terms.deviance
+                pull_back(terms.slope, gradient)
+        return deviance, gradient
+
     def __call__(self, values: Floats, data: Floats) -> Expansion:
         """Expand the deviance of each row of `data` about the same row of `values`."""
         values, data, size = plain(values), plain(data), len(values)
@@ -143,19 +172,13 @@ class Objective:
             for region in self.regions:
                 terms, rates = region.likelihood.expand(data[:, region.where], region.rates, values)
                 deviance += terms.deviance
-                first = plain(rates.first)
-                columns = rates.columns
-                if columns.ndim == 1:
-                    columns = columns[None].repeat(size, axis=0)
-                _chain(first, columns, terms.slope, gradient)
+                first, columns = plain(rates.first), by_row(rates.columns, size)
+                chain(rates._replace(columns=columns), region.slots, terms.slope, gradient)
                 if rates.second is not None:
-                    _chain(rates.second, columns, terms.slope, bend)
+                    add_products(rates.second, columns, terms.slope, bend)
                 slots = (
                     np.zeros((size, region.local_bins.size)) if rates.local is None else rates.local
                 )
-                if slots.size:
-                    slope = terms.slope.take(region.local_bins, axis=1)
-                    gradient[:, region.local_columns] += slots * slope
                 panels.append(first.shape[1:])
                 flat = first.reshape(size, -1)
                 pieces.append((rates.total, terms.weight, flat, columns, slots))
@@ -178,12 +201,6 @@ class Objective:
             local,
             self.local_columns,
             self.local_bins,
+            self.link_of_local,
+            self.linking,
         )
-
-
-@kernel
-def _chain(derivatives: Floats, columns: Ints, slope: Floats, result: Floats) -> None:
-    """Apply the chain rule through the bins."""
-    for row in range(len(columns)):
-        for c in range(columns.shape[1]):
-            result[row, columns[row, c]] += dot(derivatives[row, c], slope[row])

@@ -29,9 +29,16 @@ from hepgof.models.restarts.positions import OtherPositions
 from hepgof.models.restarts.valleys import OtherValleys
 from hepgof.models.support import Support, find_support, probe_points
 from hepgof.models.terms import Term
+from hepgof.packs import WIDTH
 from hepgof.parameters import Parameter
 
 MAX_COUNT = 1e15
+
+LARGE = 200
+"""The order of the linear system from which its factorisation costs some ten gradients."""
+
+TOGETHER = 32
+"""The columns that a matrix product needs to run near its full speed."""
 
 
 class Problem(Description):
@@ -121,12 +128,25 @@ class Problem(Description):
         return np.where((self.start == 0) & ~self.constrained, self.probes[0], self.start)
 
     @cached_property
-    def block(self) -> int:
-        """How many datasets to fit at a time, so that their arrays stay in the cache."""
-        local = self.objective(self.start[None].copy(), self.data[None].copy())
-        numbers = 2 * local.jacobian.size + 6 * self.bins + 12 * self.start.size
+    def large(self) -> bool:
+        """Whether a Newton step costs so much that fits had better share one factorisation."""
+        order = min(self.bins, self.start.size - self.objective.local_columns.size)
+        return order >= LARGE and not (self.choices or self.kinks)
+
+    @cached_property
+    def jacobians(self) -> int:
+        """How many Jacobians to hold at a time, so that their arrays stay in the cache."""
+        entries = sum(region.rates.width * region.bins.size for region in self.objective.regions)
+        numbers = 2 * entries + 6 * self.bins + 12 * self.start.size
         budget = 1e6 * min(len(self.objective.regions), 6)
-        return int(np.clip(2 ** round(math.log2(budget / numbers)), 1, 8192))
+        # A kernel takes as long for one toy as for a whole pack, if that fits into memory at all.
+        least = WIDTH if WIDTH * numbers < 2e7 else 1
+        return int(np.clip(2 ** round(math.log2(budget / numbers)), least, 8192))
+
+    @cached_property
+    def block(self) -> int:
+        """How many datasets to fit at a time."""
+        return max(self.jacobians, TOGETHER) if self.large else self.jacobians
 
     @cached_property
     def categories(self) -> list["Category"]:

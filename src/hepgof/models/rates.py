@@ -1,13 +1,14 @@
 """Expected counts with their derivatives, and how the parts of a channel add up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
-from hepgof.compiled import kernel, plain, routine
+from hepgof.compiled import dot, kernel, plain, routine
 
 
 class Rates(NamedTuple):
@@ -35,6 +36,37 @@ class Rates(NamedTuple):
     first: Floats
     second: Floats | None = None
     local: Floats | None = None
+
+
+class Slots(NamedTuple):
+    """The parameter and the bin of each column of a region's `Rates.local`."""
+
+    columns: Ints
+    bins: Ints
+
+
+PullBack = Callable[[Floats, Floats], None]
+"""Given the slope of the deviance in each bin, adds to a gradient."""
+
+
+def chain(rates: Rates, slots: Slots, slope: Floats, gradient: Floats) -> None:
+    """Apply the chain rule through the bins, to the derivatives in `rates`."""
+    add_products(plain(rates.first), by_row(rates.columns, len(slope)), slope, gradient)
+    if rates.local is not None:
+        gradient[:, slots.columns] += rates.local * slope.take(slots.bins, axis=1)
+
+
+def by_row(columns: Ints, size: int) -> Ints:
+    """Return `Rates.columns` with a row for each member of the batch."""
+    return columns[None].repeat(size, axis=0) if columns.ndim == 1 else columns
+
+
+@kernel
+def add_products(derivatives: Floats, columns: Ints, slope: Floats, result: Floats) -> None:
+    """Add to the `columns` of `result` the product of their derivatives with `slope`."""
+    for row in range(len(columns)):
+        for c in range(columns.shape[1]):
+            result[row, columns[row, c]] += dot(derivatives[row, c], slope[row])
 
 
 class Place(NamedTuple):
@@ -72,6 +104,15 @@ class Component(ABC):
     @abstractmethod
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate at each row of `values`: in the bins or, if it is made of shapes, at `x`."""
+
+    def total(self, values: Floats) -> Floats:
+        """Return the counts alone, for a component that can spare their derivatives."""
+        return self(values).total
+
+    def linearise(self, values: Floats, slots: Slots) -> tuple[Floats, PullBack]:
+        """Return the counts, and what applies the chain rule to them. It may spare the Jacobian."""
+        rates = self(values)
+        return rates.total, partial(chain, rates, slots)
 
     def add(self, place: Place, values: Floats, x: Floats | None) -> None:
         """Evaluate, and add the result to that of a larger component."""

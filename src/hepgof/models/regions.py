@@ -1,7 +1,7 @@
 """Channels gathered into regions, each evaluated in one go."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,7 @@ from hepgof.arrays import Ints
 from hepgof.models.channel import Channel
 from hepgof.models.factors.base import Factor, Layout
 from hepgof.models.likelihoods.base import Likelihood
-from hepgof.models.rates import Component, Product, Sum, Switch
+from hepgof.models.rates import Component, Product, Slots, Sum, Switch
 from hepgof.models.terms import Member, Term
 
 PANEL = 10_000
@@ -36,6 +36,11 @@ class Region:
     local_bins: Ints
 
     @property
+    def slots(self) -> Slots:
+        """The `local_columns` and `local_bins`."""
+        return Slots(self.local_columns, self.local_bins)
+
+    @property
     def where(self) -> slice | Ints:
         """The same as `bins`, but a slice if they are consecutive: that indexes faster."""
         first, last = self.bins[0], self.bins[-1]
@@ -44,12 +49,12 @@ class Region:
 
 def build_regions(channels: Sequence[Channel], index: Mapping[str, int]) -> list[Region]:
     """Join the channels whose terms all fuse, and give each other one its own region."""
-    local = _local_parameters(channels)
     starts = np.cumsum([0] + [channel.size for channel in channels])
     groups: defaultdict[Hashable, list[int]] = defaultdict(list)
     for i, channel in enumerate(channels):
         choices = frozenset(term.member.choice for term in channel.terms if term.member)
         groups[(channel.likelihood, choices) if all(map(_fuses, channel.terms)) else i].append(i)
+    local = _local_parameters(channels, groups.values())
     regions = []
     for group in (group for whole in groups.values() for group in _split(whole, channels, local)):
         own, likelihood = [channels[i] for i in group], channels[group[0]].likelihood
@@ -126,18 +131,31 @@ def build_rates(
     return total(always)
 
 
-def _local_parameters(channels: Sequence[Channel]) -> dict[str, dict[str, int]]:
-    """Find each channel's parameters that act on one bin only, which the fitter eliminates."""
-    places: defaultdict[str, set[tuple[str, int]]] = defaultdict(set)
+def _local_parameters(
+    channels: Sequence[Channel], groups: Iterable[Sequence[int]]
+) -> dict[str, dict[str, int]]:
+    """Find each channel's parameters that the fitter can eliminate, with their bins.
+
+    They act on one bin in each of some `groups` of channels, and on nothing else. Of those that
+    link several groups, a bin may have only one.
+    """
+    places: defaultdict[str, dict[tuple[int, int], int]] = defaultdict(dict)
     wide: set[str] = set()
-    for channel in channels:
-        for factor in (factor for term in channel.terms for factor in term.factors):
+    for group, i in ((g, i) for g, members in enumerate(groups) for i in members):
+        for factor in (factor for term in channels[i].terms for factor in term.factors):
             footprints = factor.footprints
             wide.update(name for name in factor.parameters if name not in footprints)
             for name, offset in footprints.items():
-                places[name].add((channel.name, offset))
+                places[name][i, offset] = group
     local: dict[str, dict[str, int]] = {channel.name: {} for channel in channels}
-    for name, ((channel_name, offset), *others) in places.items():
-        if not others and name not in wide:
-            local[channel_name][name] = offset
+    linked: set[tuple[int, int]] = set()
+    for name, bins in places.items():
+        if name in wide or len({*bins.values()}) < len(bins):
+            continue
+        if len(bins) > 1:
+            if not linked.isdisjoint(bins):
+                continue
+            linked.update(bins)
+        for i, offset in bins:
+            local[channels[i].name][name] = offset
     return local

@@ -1,121 +1,79 @@
-"""HistFactory rates and their derivatives.
+"""HistFactory rates and their derivatives, for eight toys at a time.
 
 A sample's count in a bin is ``(nominal + histosys shifts) * normsys * multipliers``,
 where the multipliers are the normfactor, lumi and per-bin parameters themselves.
-The tables are dense over the nuisances of one channel, so that the loops vectorise.
 """
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
-from hepgof.compiled import dot, kernel, plain, routine
+from hepgof.compiled import kernel, plain, routine
 from hepgof.models.factors.base import Layout
-from hepgof.models.rates import Component, Rates
+from hepgof.models.factors.histfactory_tables import QUADRATIC, SMOOTH, Tables, tabulate
+from hepgof.models.rates import Component, PullBack, Rates, Slots
+from hepgof.packs import WIDTH, Pack, load, spread, store, table, where_less
 
 if TYPE_CHECKING:
-    from hepgof.models.factors.histfactory import Settings, Template
+    from hepgof.models.factors.histfactory import Template
 
-INTERPOLATED = ("histosys", "normsys")
-LINEAR, QUADRATIC, SMOOTH = range(3)
-HISTOSYS_CODES = {"code0": LINEAR, "code2": QUADRATIC, "code4p": SMOOTH}
+TOTAL, JACOBIAN, PULLBACK = range(3)
+"""What the kernel gives: the rates; their derivatives too; or those summed over the bins."""
 
-# Takes the value, slope and curvature of (factor - 1) at +1 and at -1 to the
-# coefficients of alpha ... alpha^6: pyhf's code4.
-_JOIN = np.linalg.inv(
-    [
-        [math.perm(power, order) * end ** (power - order) for power in range(1, 7)]
-        for end in (1.0, -1.0)
-        for order in range(3)
-    ]
-)
+# The packs that each parameter has in `Scratch.parameters`. A normsys is a polynomial in INNER
+# where INSIDE is 1, and an exponential where BELOW or ABOVE is.
+VALUE, FIRST, SECOND, ODD, EVEN, EVEN_SLOPE, EVEN_BEND, INNER, INSIDE, BELOW, ABOVE = range(11)
+FIELDS = 11
 
 
-class Tables(NamedTuple):
-    """The samples of some channels, flattened in the order that `_evaluate` walks them.
+class Scratch(NamedTuple):
+    """Tables of packs.
 
     Attributes
     ----------
-    channels
-        Per channel: first bin, bins, samples, nuisances, and how many of those
-        (the first ones) have a histosys.
-    nuisances
-        Per channel and nuisance: its parameter, and its row in the Jacobian.
-    normsys
-        Per sample: six polynomial coefficients and the logarithmic slopes below
-        and above, each for all nuisances of the channel.
-    histosys
-        Per cell (a sample in a bin): the odd and the even part of each shift.
-    multipliers
-        Per cell and multiplier: its parameter, and where its derivative goes.
-    multiplier_counts
-        Per sample: how many multipliers each of its cells has.
-    offsets
-        For code2: see `_code2_offsets`.
+    parameters
+        `FIELDS` for each: what follows from its value, and its derivatives in this bin.
+    factors, sums
+        For each sample of this channel: its normsys factor, and its weighted rates so far.
+    logarithmic
+        A pair of zeros, and then for each normsys of this channel the first and the second
+        derivative over the factor.
     """
 
-    channels: Ints
-    nuisances: Ints
-    nominal: Floats
-    normsys: Floats
-    histosys: Floats
-    multipliers: Ints
-    multiplier_counts: Ints
-    core: float
-    code: int
-    offsets: Floats
-    clip_sample: float
+    parameters: Floats
+    factors: Floats
+    sums: Floats
+    logarithmic: Floats
 
 
 class Templates(Component):
     """The sum of some samples, each channel's under the position of its first bin."""
 
     def __init__(self, channels: Mapping[int, Sequence["Template"]], layout: Layout) -> None:
-        samples = [sample for listed in channels.values() for sample in listed]
-        names = dict.fromkeys(name for sample in samples for name in sample.parameters)
-        row = {name: i for i, name in enumerate(n for n in names if n not in layout.slots)}
-        self.bins, self.columns = layout.bins, layout.columns(row)
-        self.slots = len(layout.slots) if len(row) < len(names) else 0
-        self.local_bins = np.zeros(self.slots, dtype=np.intp)
-        settings = samples[0].settings
-        self.tables = _tabulate(channels, layout, row, settings)
-        sizes, nuisances = self.tables.channels[:, 1], self.tables.channels[:, 3]
-        self.width, self.curved = len(row), bool(nuisances.any())
-        self.scratch = (6, 2 * int(nuisances.max())), (2, int((sizes * nuisances).max()))
-        self.floor = None
-        if settings.clip_bin is not None:
-            self.floor = np.full(self.bins, -np.inf)
-            for first, listed in channels.items():
-                self.floor[first : first + listed[0].nominal.size] = settings.clip_bin
-                for name, offset in (pair for s in listed for pair in s.footprints.items()):
-                    if name in layout.slots:
-                        self.local_bins[layout.slots[name]] = first + offset
+        tables = self.tables = tabulate(channels, layout)
+        local = tables.targets < 0
+        self.bins, self.columns = layout.bins, tables.columns[~local]
+        self.width, self.slots = self.columns.size, len(layout.slots) if local.any() else 0
+        self.curved = bool(tables.normsys.size or tables.shifts[:, 1].any())
+        samples = tables.channels[:, 2]
+        normsys = np.diff(tables.normsys_ends[samples.cumsum() - 1], prepend=0)
+        self.scratch = FIELDS * local.size, *[int(samples.max())] * 2, 2 + 2 * int(normsys.max())
+        # pyhf's clipping of whole bins, in the channels that these samples are of.
+        self.floor = np.full(self.bins, -np.inf)
+        for first, listed in channels.items():
+            if (floor := listed[0].settings.clip_bin) is not None:
+                self.floor[first : first + listed[0].nominal.size] = floor
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the samples at each row of `values`."""
-        if len(values) > 16 and (values[-1] == values[0]).all() and (values == values[0]).all():
-            # Toys all start from the same point.
-            total, columns, *rest = self._rates(values[:1])
-            many: Any = (x if x is None else x.repeat(len(values), axis=0) for x in (total, *rest))
-            return Rates(next(many), columns, *many)
-        return self._rates(values)
-
-    def _rates(self, values: Floats) -> Rates:
-        total = np.zeros((len(values), self.bins))
-        first = np.zeros((len(values), self.width, self.bins))
-        second = np.zeros(first.shape) if self.curved else first[:, :0].copy()
-        local = np.zeros((len(values), self.slots))
-        scratch = np.empty(self.scratch[0]), np.empty(self.scratch[1])
-        _evaluate(self.tables, plain(values), *scratch, total, first, second, local)
-        if self.floor is not None:
-            above = total >= self.floor
-            total = np.maximum(total, self.floor)
-            first *= above[:, None]
-            second *= above[:, None]
-            local *= above[:, self.local_bins]
+        size = len(values)
+        total, first = np.zeros((size, self.bins)), np.zeros((size, self.width, self.bins))
+        second = np.zeros((size, self.width * self.curved, self.bins))
+        local = np.zeros((size, self.slots))
+        self._run(JACOBIAN, values, total, first, second, local)
         return Rates(
             total,
             self.columns,
@@ -124,196 +82,232 @@ class Templates(Component):
             local if self.slots else None,
         )
 
+    def total(self, values: Floats) -> Floats:
+        """Return the rates alone."""
+        total = np.zeros((len(values), self.bins))
+        self._run(TOTAL, values, total, _NONE, _NONE, total)
+        return total
 
-def _tabulate(
-    channels: Mapping[int, Sequence["Template"]],
-    where: Layout,
-    row: Mapping[str, int],
-    settings: "Settings",
-) -> Tables:
-    # A derivative goes to a row of the Jacobian or, counting down from -1, to a local slot.
-    index, target = where.column, {**row, **{n: -1 - slot for n, slot in where.slots.items()}}
-    layout, nuisances, normsys, histosys, multipliers, counts = [], [], [], [], [], []
-    for first, samples in channels.items():
-        modifiers = [modifier for sample in samples for modifier in sample.modifiers]
-        shifting = dict.fromkeys(m.name for m in modifiers if m.kind == "histosys")
-        names = shifting | dict.fromkeys(m.name for m in modifiers if m.kind == "normsys")
-        position = {name: i for i, name in enumerate(names)}
-        size = samples[0].nominal.size
-        layout.append((first, size, len(samples), len(names), len(shifting)))
-        nuisances += [(index[name], row[name]) for name in names]
-        for sample in samples:
-            normsys.append(_normsys_table(sample, position).ravel())
-            histosys.append(_histosys_table(sample, position, len(shifting)).ravel())
-            linear = [m.parameters for m in sample.modifiers if m.kind not in INTERPOLATED]
-            counts.append(len(linear))
-            acting = (each[b % len(each)] for b in range(size) for each in linear)
-            multipliers += [(index[name], target[name]) for name in acting]
-    return Tables(
-        np.array(layout, dtype=np.intp),
-        np.array(nuisances, dtype=np.intp).reshape(-1, 2),
-        np.concatenate([s.nominal for samples in channels.values() for s in samples]),
-        np.concatenate(normsys),
-        np.concatenate(histosys),
-        np.array(multipliers, dtype=np.intp).reshape(-1, 2),
-        np.array(counts, dtype=np.intp),
-        core=1.0 if settings.normsys == "code4" else 0.0,
-        code=HISTOSYS_CODES[settings.histosys],
-        offsets=_code2_offsets() if settings.histosys == "code2" else np.zeros((2, 2)),
-        clip_sample=-math.inf if settings.clip_sample is None else float(settings.clip_sample),
-    )
+    def linearise(self, values: Floats, slots: Slots) -> tuple[Floats, PullBack]:
+        """Return the rates, and a second pass that needs no Jacobian."""
+        total = self.total(values)
+
+        def pull_back(slope: Floats, gradient: Floats) -> None:
+            self._run(PULLBACK, values, slope * (total > self.floor), _NONE, _NONE, gradient)
+
+        return total, pull_back
+
+    def _run(self, mode: int, values: Floats, *arrays: Floats) -> None:
+        _evaluate(
+            self.tables,
+            self.floor,
+            mode,
+            plain(values),
+            Scratch(*map(table, self.scratch)),
+            *arrays,
+        )
 
 
-def _code2_offsets() -> Floats:
-    """Return where code2's straight ends meet alpha = 0: odd and even part, below and above.
-
-    Their slopes are the parabola's, but pyhf's releases differ in the offsets, so the
-    installed one is asked.
-    """
-    import pyhf
-
-    odd, even, alpha = [[-1.0], [0.0], [1.0]], [[1.0], [0.0], [1.0]], np.array([-2.0, 2.0])
-    interpolate = pyhf.interpolators.get(2)([[odd, even]], subscribe=False)
-    shifts = pyhf.tensorlib.tolist(interpolate(pyhf.tensorlib.astensor([alpha.tolist()])))
-    return np.asarray(np.reshape(shifts, (2, 2)) - [alpha, 2 * abs(alpha)])
-
-
-def _normsys_table(sample: "Template", position: Mapping[str, int]) -> Floats:
-    low, high = factors = np.ones((2, len(position)))
-    for modifier in sample.modifiers:
-        if modifier.kind == "normsys":
-            factors[:, position[modifier.name]] = modifier.data
-    down, up = -np.log(low), np.log(high)
-    ends = [high - 1, high * up, high * up**2, low - 1, low * down, low * down**2]
-    return np.vstack([_JOIN @ ends, down, up])
-
-
-def _histosys_table(sample: "Template", position: Mapping[str, int], width: int) -> Floats:
-    table = np.zeros((sample.nominal.size, 2, width))
-    for modifier in sample.modifiers:
-        if modifier.kind == "histosys":
-            low, high = modifier.data
-            table[:, 0, position[modifier.name]] = (high - low) / 2
-            table[:, 1, position[modifier.name]] = (high + low) / 2 - sample.nominal
-    return table
-
-
-@routine
-def _histosys_features(
-    alpha: float, code: int, offsets: Floats
-) -> tuple[float, float, float, float]:
-    """Return what multiplies the odd part, the even part, and two derivatives of the latter."""
-    square, sign = alpha * alpha, 1.0 if alpha > 0 else -1.0
-    if code == QUADRATIC:
-        if square <= 1:
-            return alpha, square, 2 * alpha, 2.0
-        side = int(alpha > 0)
-        return alpha + offsets[0, side], 2 * abs(alpha) + offsets[1, side], 2 * sign, 0.0
-    if code == SMOOTH and square < 1:
-        even = square * (15 + square * (3 * square - 10)) / 8
-        slope = alpha * (30 + square * (18 * square - 40)) / 8
-        return alpha, even, slope, (30 + square * (90 * square - 120)) / 8
-    return alpha, abs(alpha), sign, 0.0
-
-
-@routine
-def _normsys(table: Floats, alpha: Floats, core: float, slope: Floats, bend: Floats) -> float:
-    """Return a sample's normsys factor, and fill in its derivatives over that factor."""
-    n = alpha.size
-    c1, c2, c3, c4 = table[:n], table[n:], table[2 * n :], table[3 * n :]
-    c5, c6, down, up = table[4 * n :], table[5 * n :], table[6 * n :], table[7 * n :]
-    product, exponent = 1.0, 0.0
-    for i in range(n):
-        a, below, above = alpha[i], down[i], up[i]
-        k1, k2, k3, k4, k5, k6 = c1[i], c2[i], c3[i], c4[i], c5[i], c6[i]
-        f0 = 1 + a * (k1 + a * (k2 + a * (k3 + a * (k4 + a * (k5 + a * k6)))))
-        f1 = k1 + a * (2 * k2 + a * (3 * k3 + a * (4 * k4 + a * (5 * k5 + a * 6 * k6))))
-        f2 = 2 * k2 + a * (6 * k3 + a * (12 * k4 + a * (20 * k5 + a * 30 * k6)))
-        inside, rate, inverse = abs(a) < core, above if a > 0 else below, 1 / f0
-        product *= f0 if inside else 1.0
-        exponent += 0.0 if inside else rate * a
-        slope[i] = f1 * inverse if inside else rate
-        bend[i] = f2 * inverse if inside else rate * rate
-    return product * math.exp(exponent) if exponent else product
+_NONE = np.empty((0, 0, 0))
 
 
 @kernel
 def _evaluate(
     tables: Tables,
+    floor: Floats,
+    mode: int,
     values: Floats,
-    per_nuisance: Floats,
-    per_channel: Floats,
-    total: Floats,
+    scratch: Scratch,
+    by_bin: Floats,
     first: Floats,
     second: Floats,
-    local: Floats,
+    by_parameter: Floats,
 ) -> None:
-    """Add every cell to `total`, and its derivatives to `first`, `second` and `local`."""
-    features, even_slope, even_bend = per_nuisance[0], per_nuisance[1], per_nuisance[2]
-    slope, bend = per_nuisance[3], per_nuisance[4]
-    for row in range(len(values)):
-        theta = values[row]
-        nuisance = sample = cell = at_normsys = at_histosys = multiplier = 0
+    """Fill `by_bin` with the rates, and for a `JACOBIAN` the rest with their derivatives.
+
+    `by_parameter` is then `Rates.local`. For a `PULLBACK`, `by_bin` holds the slopes of the
+    deviance, and `by_parameter` is the gradient to add to.
+    """
+    own, spare = scratch.parameters, scratch.logarithmic
+    for top in range(0, len(values), WIDTH):
+        toys = min(WIDTH, len(values) - top)
+        _read_parameters(tables, values[top : top + toys], own)
+        sample = cell = done = 0
         for channel in range(len(tables.channels)):
-            start, bins, samples, n, shifts = tables.channels[channel]
-            alpha = per_nuisance[5, :n]
-            for i in range(n):
-                alpha[i] = theta[tables.nuisances[nuisance + i, 0]]
-            for i in range(shifts):
-                features[i], features[shifts + i], even_slope[i], even_bend[i] = _histosys_features(
-                    alpha[i], tables.code, tables.offsets
-                )
-            for i in range(bins * n):
-                per_channel[0, i] = per_channel[1, i] = 0.0
+            start, bins, samples = tables.channels[channel]
+            skipped = _start(tables.normsys_ends, sample)
+            for s in range(samples):
+                _normsys(tables, sample + s, skipped, scratch, s)
+            for b in range(start, start + bins):
+                # The pair of zeros serves to pass single numbers into and out of a pack.
+                for toy in range(toys if mode == PULLBACK else 0):
+                    spare[1, toy] = by_bin[top + toy, b]
+                weight, total = load(spare, 1) if mode == PULLBACK else spread(1.0), spread(0.0)
+                for s in range(samples):
+                    total += _cell(tables, mode, sample + s, cell + s, skipped, s, weight, scratch)
+                store(spare, 1, total)
+                for toy in range(toys if mode != PULLBACK else 0):
+                    by_bin[top + toy, b] = floor[b] if spare[1, toy] < floor[b] else spare[1, toy]
+                for i in range(
+                    _start(tables.touched_ends, done),
+                    tables.touched_ends[done] if mode == JACOBIAN else 0,
+                ):
+                    p = tables.touched[i]
+                    at, target = FIELDS * p, tables.targets[p]
+                    for field in (FIRST, SECOND):
+                        store(
+                            own, at + field, where_less(total, floor[b], 0.0, load(own, at + field))
+                        )
+                    for toy in range(toys if target < 0 else 0):
+                        by_parameter[top + toy, -1 - target] = own[at + FIRST, toy]
+                    for toy in range(toys if target >= 0 else 0):
+                        first[top + toy, target, b] = own[at + FIRST, toy]
+                    for toy in range(toys if p < tables.nuisances and second.size else 0):
+                        second[top + toy, target, b] = own[at + SECOND, toy]
+                    for field in (FIRST, SECOND):
+                        store(own, at + field, spread(0.0))
+                cell, done = cell + samples, done + 1
+            for s in range(samples if mode == PULLBACK else 0):
+                _through_normsys(tables, sample + s, skipped, load(scratch.sums, s), scratch)
+                store(scratch.sums, s, spread(0.0))
+            sample += samples
+        for p in range(tables.columns.size if mode == PULLBACK else 0):
+            for toy in range(toys):
+                by_parameter[top + toy, tables.columns[p]] += own[FIELDS * p + FIRST, toy]
+            store(own, FIELDS * p + FIRST, spread(0.0))
 
-            rest_slope, rest_bend = slope[shifts:], bend[shifts:]
-            for _ in range(samples):
-                factor = _normsys(tables.normsys[at_normsys:], alpha, tables.core, slope, bend)
-                count = tables.multiplier_counts[sample]
-                for b in range(bins):
-                    parts = tables.histosys[at_histosys : at_histosys + 2 * shifts]
-                    odd_part, even_part = parts[:shifts], parts[shifts:]
-                    base = tables.nominal[cell] + dot(parts, features)
-                    acting = tables.multipliers[multiplier : multiplier + count]
-                    cell, at_histosys, multiplier = (
-                        cell + 1,
-                        at_histosys + 2 * shifts,
-                        multiplier + count,
-                    )
-                    scale = factor
-                    for k in range(count):
-                        scale *= theta[acting[k, 0]]
-                    rate = scale * base
-                    if rate < tables.clip_sample:
-                        total[row, start + b] += tables.clip_sample
-                        continue
-                    total[row, start + b] += rate
 
-                    d1, d2 = per_channel[0, b * n :], per_channel[1, b * n :]
-                    for i in range(shifts):
-                        shift = scale * (odd_part[i] + even_part[i] * even_slope[i])
-                        curve = 2 * slope[i] * shift + scale * even_part[i] * even_bend[i]
-                        d1[i] += rate * slope[i] + shift
-                        d2[i] += rate * bend[i] + curve
-                    d1, d2 = d1[shifts:], d2[shifts:]
-                    for i in range(n - shifts):
-                        d1[i] += rate * rest_slope[i]
-                        d2[i] += rate * rest_bend[i]
-                    for k in range(count):
-                        # Multiplied out, since a multiplier may be zero.
-                        others = factor * base
-                        for j in range(count):
-                            others *= 1.0 if j == k else theta[acting[j, 0]]
-                        if acting[k, 1] < 0:
-                            local[row, -1 - acting[k, 1]] += others
-                        else:
-                            first[row, acting[k, 1], start + b] += others
-                sample, at_normsys = sample + 1, at_normsys + 8 * n
+@routine
+def _start(ends: Ints, owner: int) -> int:
+    return ends[owner - 1] if owner else 0
 
-            for i in range(n):
-                column = tables.nuisances[nuisance + i, 1]
-                to_first, to_second = first[row, column, start:], second[row, column, start:]
-                for b in range(bins):
-                    to_first[b] += per_channel[0, b * n + i]
-                    to_second[b] = per_channel[1, b * n + i]
-            nuisance += n
+
+@routine
+def _read_parameters(tables: Tables, values: Floats, own: Floats) -> None:
+    """Fill in what follows from each parameter's value. Places without a toy keep theirs."""
+    for p in range(tables.columns.size):
+        at = FIELDS * p
+        for toy in range(len(values)):
+            own[at + VALUE, toy] = values[toy, tables.columns[p]]
+        if p >= tables.nuisances:
+            continue
+        alpha = load(own, at + VALUE)
+        sign = where_less(0.0, alpha, 1.0, -1.0)
+        size, square = sign * alpha, alpha * alpha
+        inside = where_less(size, tables.core, 1.0, 0.0)
+        store(own, at + INSIDE, inside)
+        store(own, at + INNER, inside * alpha)
+        store(own, at + ABOVE, (1.0 - inside) * (1.0 + sign) * 0.5)
+        store(own, at + BELOW, (1.0 - inside) * (1.0 - sign) * 0.5)
+
+        odd, even, slope, bend = alpha, size, sign, spread(0.0)
+        if tables.code == SMOOTH:
+            even = where_less(
+                size, 1.0, square * (15.0 + square * (3.0 * square - 10.0)) / 8.0, even
+            )
+            slope = where_less(
+                size, 1.0, alpha * (30.0 + square * (18.0 * square - 40.0)) / 8.0, slope
+            )
+            bend = where_less(size, 1.0, (30.0 + square * (90.0 * square - 120.0)) / 8.0, bend)
+        elif tables.code == QUADRATIC:
+            (odd_below, odd_above), (even_below, even_above) = tables.offsets[0], tables.offsets[1]
+            odd = where_less(1.0, size, alpha + where_less(0.0, alpha, odd_above, odd_below), alpha)
+            even = where_less(
+                1.0, size, 2.0 * size + where_less(0.0, alpha, even_above, even_below), square
+            )
+            slope = 2.0 * where_less(1.0, size, sign, alpha)
+            bend = where_less(1.0, size, 0.0, 2.0)
+        store(own, at + ODD, odd)
+        store(own, at + EVEN, even)
+        store(own, at + EVEN_SLOPE, slope)
+        store(own, at + EVEN_BEND, bend)
+
+
+@routine
+def _normsys(tables: Tables, sample: int, skipped: int, scratch: Scratch, place: int) -> None:
+    """Fill in a sample's normsys factor, and its derivatives over that factor."""
+    own, product, exponent = scratch.parameters, spread(1.0), spread(0.0)
+    for i in range(_start(tables.normsys_ends, sample), tables.normsys_ends[sample]):
+        at, k = FIELDS * tables.normsys[i], tables.coefficients[i]
+        a = load(own, at + INNER)
+        # Horner's rule for a polynomial and, alongside, its slope and half its curvature.
+        value, slope, half = k[5] * a + k[4], spread(k[5]), spread(0.0)
+        for coefficient in (k[3], k[2], k[1], k[0], 1.0):
+            value, slope, half = value * a + coefficient, slope * a + value, half * a + slope
+        rate = k[6] * load(own, at + BELOW) + k[7] * load(own, at + ABOVE)
+        inverse = load(own, at + INSIDE) / value
+        product *= value
+        exponent += rate * load(own, at + VALUE)
+        store(scratch.logarithmic, 2 * (i - skipped + 1), slope * inverse + rate)
+        store(scratch.logarithmic, 2 * (i - skipped + 1) + 1, (half + half) * inverse + rate * rate)
+    store(scratch.factors, place, exponent)
+    for toy in range(WIDTH):
+        power = scratch.factors[place, toy]
+        scratch.factors[place, toy] = math.exp(power) if power else 1.0
+    store(scratch.factors, place, product * load(scratch.factors, place))
+
+
+@routine
+def _add(own: Floats, row: int, value: Pack) -> None:
+    store(own, row, load(own, row) + value)
+
+
+@routine
+def _through_normsys(
+    tables: Tables, sample: int, skipped: int, rate: Pack, scratch: Scratch
+) -> None:
+    """Add the derivatives of a `rate` in the normsys modifiers of its sample."""
+    for i in range(_start(tables.normsys_ends, sample), tables.normsys_ends[sample]):
+        at, place = FIELDS * tables.normsys[i], 2 * (i - skipped + 1)
+        _add(scratch.parameters, at + FIRST, rate * load(scratch.logarithmic, place))
+        _add(scratch.parameters, at + SECOND, rate * load(scratch.logarithmic, place + 1))
+
+
+@routine
+def _cell(
+    tables: Tables,
+    mode: int,
+    sample: int,
+    cell: int,
+    skipped: int,
+    place: int,
+    weight: Pack,
+    scratch: Scratch,
+) -> Pack:
+    """Return a cell's rate, and add `weight` times its derivatives to those of the parameters."""
+    own, logarithmic = scratch.parameters, scratch.logarithmic
+    shifts = range(_start(tables.histosys_ends, cell), tables.histosys_ends[cell])
+    multipliers = range(_start(tables.multiplier_ends, cell), tables.multiplier_ends[cell])
+    factor = load(scratch.factors, place)
+    base, even = spread(tables.nominal[cell]), spread(0.0)
+    for i in shifts:
+        at = FIELDS * tables.histosys[i, 0]
+        base += tables.shifts[i, 0] * load(own, at + ODD)
+        even += tables.shifts[i, 1] * load(own, at + EVEN)
+    base, scale = base + even, factor
+    for i in multipliers:
+        scale *= load(own, FIELDS * tables.multipliers[i] + VALUE)
+    found = scale * base
+    if mode != TOTAL:
+        weight = where_less(found, tables.clip_sample, 0.0, weight)
+        scale, rate = weight * scale, weight * found
+        for i in shifts:
+            at, part = FIELDS * tables.histosys[i, 0], scale * tables.shifts[i, 1]
+            shift = scale * tables.shifts[i, 0] + part * load(own, at + EVEN_SLOPE)
+            _add(own, at + FIRST, shift)
+            if mode == JACOBIAN:
+                twin = load(logarithmic, 2 * tables.histosys[i, 1])
+                _add(own, at + SECOND, (twin + twin) * shift + part * load(own, at + EVEN_BEND))
+        if mode == JACOBIAN:
+            _through_normsys(tables, sample, skipped, rate, scratch)
+        else:
+            # A normsys scales all of a sample's bins alike, so it waits for their sum.
+            _add(scratch.sums, place, rate)
+        for i in multipliers:
+            # Multiplied out, since a multiplier may be zero.
+            others = weight * factor * base
+            for j in multipliers:
+                if j != i:
+                    others *= load(own, FIELDS * tables.multipliers[j] + VALUE)
+            _add(own, FIELDS * tables.multipliers[i] + FIRST, others)
+    return where_less(found, tables.clip_sample, tables.clip_sample, found)

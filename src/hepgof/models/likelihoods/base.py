@@ -1,13 +1,14 @@
 """What every likelihood can do."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
 from hepgof.errors import InputError
-from hepgof.models.rates import Component, Rates
+from hepgof.models.rates import Component, PullBack, Rates, Slots, chain
 
 
 class Terms(NamedTuple):
@@ -73,6 +74,13 @@ class Likelihood(ABC):
         """Return the terms, and the rates in a basis in which the bins are independent."""
         found = rates(values)
         return self.terms(data, found.total, rates.exponential), found
+
+    def linearise(
+        self, data: Floats, rates: Component, slots: Slots, values: Floats
+    ) -> tuple[Terms, PullBack]:
+        """Return the terms, and what takes their slopes to the gradient."""
+        terms, found = self.expand(data, rates, values)
+        return terms, partial(chain, found, slots)
 
     def isolate(self, data: Floats, expected: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
         """Return what each bin alone adds to the deviance, and its `jacobian` over its error.

@@ -10,6 +10,7 @@ from hepgof.arrays import Bools, Floats
 from hepgof.compiled import kernel, plain
 from hepgof.models.likelihoods.base import Likelihood, Terms
 from hepgof.models.likelihoods.sampling import draw_counts
+from hepgof.models.rates import Component, PullBack, Slots
 from hepgof.stats import poisson_deviance
 
 
@@ -77,6 +78,13 @@ class Poisson(Likelihood):
         return np.asarray(
             stats.residuals(data * self._factor, np.maximum(expected, 0) * self._factor)
         )
+
+    def linearise(
+        self, data: Floats, rates: Component, slots: Slots, values: Floats
+    ) -> tuple[Terms, PullBack]:
+        """Leave the chain rule to the rates: independent bins need no other basis."""
+        total, pull_back = rates.linearise(values, slots)
+        return self.terms(data, total, rates.exponential), pull_back
 
     def isolate(self, data: Floats, expected: Floats, jacobian: Floats) -> tuple[Floats, Floats]:
         """Return each bin's own deviance, and its `jacobian` over the Poisson error."""

@@ -45,20 +45,23 @@ class OtherSide:
         cls, objective: Objective, point: Floats, nuisances: Bools, counts: Bools
     ) -> "OtherSide | None":
         """Find the one-sided `nuisances`, if any, by their effect in the bins with `counts`."""
-        even, total = np.zeros((nuisances.sum(), objective.bins)), np.zeros(objective.bins)
-        for region in objective.regions:
-            if region.rates.curved:
-                with np.errstate(all="ignore"):
-                    rates = region.rates(np.where(nuisances, 0, point)[None])
-                assert rates.second is not None
-                picks = np.flatnonzero(nuisances)[:, None] == rates.columns.ravel()
-                even[:, region.bins] = picks @ rates.second[0] / CURVATURE
-                total[region.bins] = rates.total[0]
-        even = np.divide(even, total, np.zeros(even.shape), where=counts & (total > 0))
-        large = even**2 @ total > SMALLEST_SHIFT**2
-        return (
-            cls(objective, np.flatnonzero(nuisances)[large], even[large]) if large.any() else None
-        )
+        if not any(region.rates.curved for region in objective.regions):
+            return None
+        sizes, parts = np.zeros(point.size), []
+        for region in (each for each in objective.regions if each.rates.curved):
+            with np.errstate(all="ignore"):
+                rates = region.rates(np.where(nuisances, 0, point)[None])
+            assert rates.second is not None
+            total, used = rates.total[0], counts[region.bins] & (rates.total[0] > 0)
+            even = np.divide(rates.second[0], CURVATURE * total, 0 * rates.second[0], where=used)
+            np.add.at(sizes, rates.columns.ravel(), even**2 @ np.where(used, total, 0))
+            parts.append((rates.columns.ravel(), region.bins, even))
+        columns = np.flatnonzero(nuisances & (sizes > SMALLEST_SHIFT**2))
+        whole = np.zeros((columns.size, objective.bins))
+        for own, bins, even in parts:
+            kept = np.isin(own, columns)
+            np.add.at(whole, (np.searchsorted(columns, own[kept])[:, None], bins), even[kept])
+        return cls(objective, columns, whole) if columns.size else None
 
     def __call__(self, reached: Reached) -> list[tuple[Ints, Floats]]:
         """Start on the other side wherever its minimum lies at least half as far out."""
