@@ -10,6 +10,8 @@ from hepgof.errors import unknown
 from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
+from hepgof.fitting.rival import Rival
+from hepgof.fitting.shared import descend_together
 from hepgof.models.problem import Problem
 from hepgof.models.restarts import Reached
 from hepgof.models.restarts.piecewise import smooth_piece
@@ -97,17 +99,22 @@ def keep_better(fits: Fits, rows: Ints, others: Fits) -> Ints:
 
 
 class Batch(NamedTuple):
-    """Datasets, and the bounds of the parameters for each."""
+    """Datasets, and the bounds of the parameters for each; and a point near them all."""
 
     problem: Problem
     data: Floats
     low: Floats
     high: Floats
     tolerance: float
+    anchor: Floats
+    rival: Rival | None = None
 
     def rows(self, rows: Ints | Bools) -> "Batch":
         """Return the batch for some of the datasets."""
-        return self._replace(data=self.data[rows], low=self.low[rows], high=self.high[rows])
+        rival = self.rival and self.rival.rows(rows)
+        return self._replace(
+            data=self.data[rows], low=self.low[rows], high=self.high[rows], rival=rival
+        )
 
 
 def minimise(
@@ -137,6 +144,7 @@ def minimise(
         np.where(still, start, low),
         np.where(still, start, high),
         precision.tolerance,
+        start[0],
     )
     local = _by_migrad if precision.minuit else _local_minima
     minima = local(batch, start)
@@ -145,7 +153,11 @@ def minimise(
         tried, starts = _restarts(batch.rows(rows), minima.values[rows])
         if not tried.size:
             break
-        rows = keep_better(minima, rows[tried], local(batch.rows(rows[tried]), starts))
+        rows = rows[tried]
+        # A fit that has not converged is no minimum to return to.
+        bar = np.where(minima.converged[rows], minima.deviance[rows], np.inf)
+        rival = Rival.of(minima.values[rows], bar, starts, problem.limits[2])
+        rows = keep_better(minima, rows, local(batch.rows(rows)._replace(rival=rival), starts))
         if not rows.size:
             break
     for _ in range(0 if precision.minuit else 3):
@@ -157,14 +169,30 @@ def minimise(
 
 
 def _local_minima(batch: Batch, start: Floats) -> Minima:
+    """Descend to the nearest minima: together if the model is large, and else one by one."""
+    problem, data, low, high, tolerance, anchor, rival = batch
+    if not problem.large:
+        return _by_newton(batch, start)
+    minima = Minima(*descend_together(problem, anchor, data, start, (low, high), tolerance, rival))
+    left = (~minima.converged).nonzero()[0]
+    for first in range(0, left.size, problem.jacobians):
+        rows = left[first : first + problem.jacobians]
+        for ours, theirs in zip(
+            minima, _by_newton(batch.rows(rows), minima.values[rows]), strict=True
+        ):
+            ours[rows] = theirs
+    return minima
+
+
+def _by_newton(batch: Batch, start: Floats) -> Minima:
     """Descend to the nearest minimum, minding unphysical starts, the edge and kinks."""
-    problem, data, low, high, tolerance = batch
+    problem, data, low, high, tolerance, _, rival = batch
     if problem.kinks:
         low, high = smooth_piece(problem.kinks, start, low, high)
     empty = ((data[:, : problem.bins] < BARRIERS[0]) & problem.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
     descent = descend(
-        problem.objective, data, start, (low, high), problem.limits[2], tolerance, patience
+        problem.objective, data, start, (low, high), problem.limits[2], tolerance, patience, rival
     )
     values, deviance, status = descent.values, descent.deviance, descent.status
     if (status == CONVERGED).all():
@@ -203,7 +231,7 @@ def _restarts(batch: Batch, values: Floats) -> tuple[Ints, Floats]:
 
 
 def _by_migrad(batch: Batch, start: Floats) -> Minima:
-    problem, data, low, high, _ = batch
+    problem, data, low, high, *_ = batch
     values, valid = np.clip(start, low, high), np.ones(len(data), dtype=bool)
     if (bad := ~np.isfinite(problem.objective(values, data).deviance)).any():
         values[bad] = find_physical(problem, data[bad], values[bad], (low[bad], high[bad]))

@@ -25,6 +25,7 @@ import numpy as np
 
 from hepgof.arrays import Floats, Ints
 from hepgof.compiled import dot, kernel, routine
+from hepgof.fitting.rival import Rival
 from hepgof.fitting.step import ALONE, HELD, Work, bounded_step, linear_change
 from hepgof.models.objective import Expansion
 
@@ -110,11 +111,12 @@ def descend(
     scale: Floats,
     tolerance: float,
     patience: Ints | int = MAX_ROUNDS,
+    rival: Rival | None = None,
 ) -> Descent:
     """Descend from each row of `start` to a local minimum for that row of `data`.
 
     A row has converged when the next step promises less than `tolerance` in deviance.
-    A parameter whose bounds are equal is fixed.
+    A parameter whose bounds are equal is fixed. A row that its `rival` beats ends at once.
     """
     size, parameters = start.shape
     low, high = map(np.ascontiguousarray, bounds)
@@ -146,6 +148,9 @@ def descend(
     for _ in range(MAX_ROUNDS):
         _advance(local, rows, state, scale, tolerance, work)
         rows = (state.status == MOVING).nonzero()[0]
+        if rival:
+            beaten = rival.wins(rows, state.values[rows], state.deviance[rows])
+            state.status[rows[beaten]], rows = CONVERGED, rows[~beaten]
         if not rows.size:
             break
         local = objective(trial.take(rows, axis=0), data.take(rows, axis=0))
