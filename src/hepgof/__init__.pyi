@@ -65,6 +65,7 @@ from .methods.selection.envelope import Candidate as Candidate
 from .methods.selection.envelope import EnvelopeSelection as EnvelopeSelection
 from .methods.selection.envelope import build_envelope as build_envelope
 from .methods.selection.ladder import Verdict as Verdict
+from .methods.selection.orders import Branch as Branch
 from .methods.selection.orders import Selection as Selection
 from .methods.selection.orders import Step as Step
 from .methods.selection.orders import select_model as select_model

@@ -140,7 +140,10 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
             return np.array(value["values"], dtype=_ARRAYS[hint]).reshape(value["shape"])
         return np.array([*value], dtype=_ARRAYS[hint])
     if origin in (types.UnionType, typing.Union):
-        return None if value is None else _decode(value, arguments[0], version)
+        # An order is a number or a tuple, and only the value says which.
+        tuples = [each for each in arguments if typing.get_origin(each) is tuple]
+        kind = tuples[0] if tuples and isinstance(value, list) else arguments[0]
+        return None if value is None else _decode(value, kind, version)
     if origin is dict:
         return {key: _decode(each, arguments[1], version) for key, each in value.items()}
     if origin is list or arguments[-1:] == (...,):

@@ -135,7 +135,8 @@ def fit_peak(
         selection = select_order(build, Gaussians, orders=orders, toys=toys, seed=seed, **running)
         fitted = (step for step in selection.steps if step.fit)
         step = selection.chosen or min(fitted, key=lambda each: each.deviance or 0.0)
-        tested = gof(build(Gaussians(step.order)), toys=toys, seed=seed, **running)
+        assert isinstance(step.shape, Shape)
+        tested = gof(build(step.shape), toys=toys, seed=seed, **running)
         terms = np.reshape([*tested.fit.values.values()], (-1, 3)).tolist()
         peak: Peak | Custom = sum_of(Gaussian(m, s, events=n) for n, m, s in terms if n > 0)
     elif orders is not None:

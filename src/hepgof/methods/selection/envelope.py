@@ -9,10 +9,11 @@ from hepgof.methods.result import Provenance, Result
 from hepgof.methods.selection.families import (
     Entry,
     Family,
-    entries,
+    Order,
+    Orders,
     family_shapes,
+    fix_in_all,
     model_builder,
-    with_fixed,
 )
 from hepgof.methods.selection.ladder import Ladder, Verdict, fit_level
 from hepgof.methods.selection.orders import UNFITTED, Selection, bound_notes, climb
@@ -53,7 +54,7 @@ class Candidate:
     """
 
     family: str
-    order: int
+    order: Order
     label: str
     gof_pvalue: float | None
     step_pvalue: float | None
@@ -129,6 +130,7 @@ def build_envelope(
     *,
     signal: Any = None,
     blind: Blind = None,
+    dimensions: int | None = None,
     penalty: float | str = 1.0,
     rule: str = "wilks",
     threshold: float = 0.05,
@@ -146,6 +148,9 @@ def build_envelope(
     is lower. Candidates go up to one order past the chosen one. A family that chooses no
     order gives none, and one that cannot be fitted is listed with the reason.
 
+    On a grid the candidates are the orders on the path up to the chosen one, and those one
+    step above any of these. The order below a candidate is the one on the path.
+
     With ``rule="flashgg"`` the cut stays at 0.01, and candidates go on for as long as
     their steps are under 0.10, as in fTest.
 
@@ -155,7 +160,7 @@ def build_envelope(
         Functions from order to shape. A dictionary names them.
     penalty
         As for `Envelope`.
-    data, signal, blind, rule, threshold, look_ahead, toys, seed, fixed, **running
+    data, signal, blind, dimensions, rule, threshold, look_ahead, toys, seed, fixed, **running
         As for `select_order`.
 
     Examples
@@ -167,12 +172,10 @@ def build_envelope(
     """
     check_toys(toys, seed, running)
     penalty, chooser = read_penalty(penalty), Rule(rule, threshold, look_ahead, own_range=True)
-    shapes, build = _named_shapes(families), model_builder(data, signal, blind)
-    listed = with_fixed([entries(each, build, chooser.sizes) for each in shapes.values()], fixed)
-    ladders = {
-        name: Ladder(each, rule, toys, seed, running)
-        for name, each in zip(shapes, listed, strict=True)
-    }
+    shapes, build = _named_shapes(families, dimensions), model_builder(data, signal, blind)
+    tried = {name: Orders.of(each, build, chooser.sizes(each)) for name, each in shapes.items()}
+    fix_in_all(tried.values(), fixed)
+    ladders = {name: Ladder(each, rule, toys, seed, running) for name, each in tried.items()}
     selections = {
         name: climb("select_order", ladder, chooser)
         for name, ladder in ladders.items()
@@ -205,15 +208,17 @@ def build_envelope(
     return EnvelopeSelection(tuple(candidates), selections, record, envelope)
 
 
-def _named_shapes(families: Iterable[Family] | Mapping[str, Family]) -> dict[str, dict[int, Shape]]:
+def _named_shapes(
+    families: Iterable[Family] | Mapping[str, Family], dimensions: int | None
+) -> dict[str, dict[Order, Shape]]:
     if callable(families) or isinstance(families, Shape):
         families = [families]  # type: ignore[list-item]
     named = {}
     for label, family in (
         families.items() if isinstance(families, Mapping) else ((None, f) for f in families)
     ):
-        shapes = family_shapes(family)
-        name = label or str(shapes[min(shapes)]).partition("(")[0]
+        shapes = family_shapes(family, dimensions=dimensions)
+        name = label or str(next(iter(shapes.values()))).partition("(")[0]
         if name in named:
             raise InputError(f"two families are called {name!r}: name them in a dictionary")
         named[name] = shapes
@@ -227,7 +232,7 @@ class _Applicant(NamedTuple):
 
     family: str
     entry: Entry
-    chosen: int | None = None
+    chosen: Order | None = None
     gof: Verdict = Verdict()
     step: Verdict | None = None
 
@@ -259,20 +264,24 @@ def _applicants(
     if selection is None:
         yield from (_Applicant(family, entry) for entry in ladder.tried[:1])
         return
-    orders = [step.order for step in selection.steps if step.fit]
-    last = len(orders) - 1
-    if selection.order is not None:
-        last = min(last, orders.index(selection.order) + 1)
-    while ftest and last and _gains(ladder.step(last - 1, last)) and ladder.has(last + 1):
-        last += 1
-    position = 0
+    path = selection.path
+    end = len(path) - 1 if selection.order is None else path.index(selection.order) + 1
+    climbed = [ladder.positions[order] for order in path[:end]]
+    # Each candidate's position, with that of the order below it.
+    below: dict[int, int | None] = {0: None}
+    while climbed:
+        lower = climbed.pop(0)
+        for upper in (each for each in ladder.above(lower) if each not in below):
+            below[upper] = lower
+            if ftest and upper not in climbed and _gains(ladder.step(lower, upper)):
+                climbed.append(upper)
     for entry in ladder.tried:
         if not isinstance(entry.problem, Problem):
             yield _Applicant(family, entry)
-        elif position <= last:
-            step = ladder.step(position - 1, position) if position else None
+        elif (position := ladder.positions[entry.order]) in below:
+            start = below[position]
+            step = None if start is None else ladder.step(start, position)
             yield _Applicant(family, entry, selection.order, ladder.fit_quality(position), step)
-            position += 1
 
 
 def _gains(step: Verdict) -> bool:

@@ -1,4 +1,7 @@
-"""A ladder of models, fitted and tested only as far as a decision needs."""
+"""A ladder of models, fitted and tested only as far as a decision needs.
+
+In several variables it branches: a step leads up from (n, m) to (n + 1, m) and to (n, m + 1).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -13,7 +16,7 @@ from hepgof.builders.combine import require_same_data
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.methods.result import since
-from hepgof.methods.selection.families import Entry
+from hepgof.methods.selection.families import Entry, Order, Orders
 from hepgof.methods.selection.pairs import (
     PairToys,
     asymptotic_step,
@@ -98,55 +101,79 @@ class Rung:
 
 
 class Ladder:
-    """Fits `entries` when first asked, and tests them as `rule` says.
+    """Fits `orders` when first asked, and tests them as `rule` says.
 
     Attributes
     ----------
-    tried
-        The entries so far. One that could not be fitted holds its error.
     rungs
-        Those that could. Positions count these, so a step passes over a failure.
+        The orders that have been fitted so far, from the lowest. A position is an index of these.
     """
 
-    def __init__(
-        self, entries: Iterator[Entry], rule: str, toys: int, seed: int, running: Running
-    ) -> None:
-        self.entries, self.rule = entries, rule
+    def __init__(self, orders: Orders, rule: str, toys: int, seed: int, running: Running) -> None:
+        self.orders, self.rule = orders, rule
         self.toys, self.seed, self.running = toys, seed, running
-        self.tried: list[Entry] = []
         self.rungs: list[Rung] = []
+        self.positions: dict[Order, int] = {}
+        self._tried: dict[Order, Entry] = {}
+        self._above: dict[int, list[int]] = {}
         self._fits: dict[int, Verdict] = {}
         self._nested: dict[tuple[int, int], bool] = {}
         self._toys: dict[tuple[int, int], Any] = {}
 
-    def has(self, position: int) -> bool:
-        """Fit the ladder up to `position`, and say whether it is that long."""
-        while len(self.rungs) <= position and (entry := next(self.entries, None)):
-            if isinstance(entry.problem, Problem):
-                entry = self._fit(entry, entry.problem)
-            self.tried.append(entry)
-        return position < len(self.rungs)
+    @property
+    def tried(self) -> list[Entry]:
+        """The entries so far, from the lowest. One that could not be fitted holds its error."""
+        return [self._tried[order] for order in self.orders.listed if order in self._tried]
 
-    def _fit(self, entry: Entry, problem: Problem) -> Entry:
+    def above(self, position: int) -> list[int]:
+        """Fit and return the lowest rungs that contain one. So a step passes over a failure."""
+        if position not in self._above:
+            lower, contains = self.rungs[position].entry.order, self.orders.contains
+            found: list[Order] = []
+            for order in self.orders.listed:
+                higher = order != lower and contains(order, lower)
+                lowest = not any(contains(order, each) for each in found)
+                if higher and lowest and self._reach(order, position):
+                    found.append(order)
+            self._above[position] = [self.positions[order] for order in found]
+        return self._above[position]
+
+    def within(self, position: int, steps: int) -> Iterator[int]:
+        """Yield the rungs that at most so many steps lead to, the nearest first."""
+        level = [position]
+        for _ in range(steps):
+            level = [*dict.fromkeys(upper for lower in level for upper in self.above(lower))]
+            yield from level
+
+    def _reach(self, order: Order, below: int | None) -> bool:
+        """Try an order if that is still to be done, and say whether it has a rung."""
+        if order not in self._tried and (entry := self.orders.entry(order)):
+            if isinstance(entry.problem, Problem):
+                entry = self._fit(entry, entry.problem, below)
+            self._tried[order] = entry
+        return order in self.positions
+
+    def _fit(self, entry: Entry, problem: Problem, below: int | None) -> Entry:
         """Add a rung, or else return the entry with its error."""
         if self.rule == "fisher" and not problem.saturable:
             raise InputError("unbinned data have no Fisher's F: use the rule 'wilks'")
-        below = self.rungs[-1] if self.rungs else None
-        if below:
-            require_same_data({below.entry.label: below.problem, entry.label: problem})
+        low = None if below is None else self.rungs[below]
+        if low:
+            require_same_data({low.entry.label: low.problem, entry.label: problem})
         try:
             record = fit_observed(problem)
         except (InputError, FitError) as error:
             return entry._replace(problem=error)
-        if below:
-            record = no_worse_than(problem, record, below.problem, below.record)
+        if low:
+            record = no_worse_than(problem, record, low.problem, low.record)
+        self.positions[entry.order] = len(self.rungs)
         self.rungs.append(Rung(entry, problem, record))
         return entry
 
     @property
     def error(self) -> Exception | None:
         """Why there is nothing to climb, if that is so."""
-        if self.has(0):
+        if any(self._reach(order, None) for order in self.orders.listed):
             return None
         errors = (each.problem for each in self.tried if not isinstance(each.problem, Problem))
         return next(errors, InputError("there is no order to try"))
@@ -179,8 +206,9 @@ class Ladder:
         if not self.fit_toys:
             reason = None if chi_square else "without bins or a degree of freedom it needs toys"
             return Verdict(statistic, asymptotic_pvalue=asymptotic, reason=reason)
+        steps = (self._toys.get((position, upper)) for upper in self._above.get(position, ()))
         try:
-            found = self._toys.get((position, position + 1)) or self._run(position, position)
+            found = next(filter(None, steps), None) or self._run(position, position)
         except FitError as error:
             return Verdict(statistic, reason=str(error))
         return replace(self._by_toys(statistic, found["quality"]), asymptotic_pvalue=asymptotic)

@@ -1,5 +1,6 @@
 """How many background parameters do the data need?"""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Unpack
@@ -11,14 +12,15 @@ from hepgof.methods.result import Provenance, Result, provenance, since
 from hepgof.methods.selection.families import (
     Entry,
     Family,
-    entries,
+    Order,
+    Orders,
     family_shapes,
+    fix_in_all,
     model_builder,
-    with_fixed,
 )
 from hepgof.methods.selection.ladder import Ladder, Verdict
 from hepgof.methods.selection.pairs import fix_where_present
-from hepgof.methods.selection.rules import Rule
+from hepgof.methods.selection.rules import NOT_NEEDED, NOT_TAKEN, Row, Rule, passed_by
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
@@ -31,6 +33,28 @@ UNFITTED = "cannot be fitted"
 
 
 @dataclass(frozen=True, eq=False)
+class Branch:
+    """The test of an order against one that contains it.
+
+    Attributes
+    ----------
+    order, label
+        Those of the higher order.
+
+    Examples
+    --------
+    >>> data = hepgof.examples.diphoton()
+    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
+    >>> [(each.order, each.test.pvalue > 0.05) for each in result.steps[0].branches]
+    [(2, True)]
+    """
+
+    order: Order
+    label: str
+    test: Verdict
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     """One order of a ladder.
 
@@ -38,7 +62,10 @@ class Step:
     ----------
     gof, step
         Its goodness-of-fit test, and its test against the next order. With a look-ahead,
-        `step` is the most significant of the steps to the next few.
+        `step` is the most significant of the steps to the next few. On a grid it is the most
+        significant direction, and its p-values allow for the number of directions.
+    branches
+        Each of the tests behind `step`, with its own p-values. Files of format 1 have none.
     borderline
         Whether a threshold lies inside the interval of one of the toy p-values.
     deviance, ndof, fit
@@ -53,7 +80,7 @@ class Step:
     ('PowerLaw(1)', 80, 68)
     """
 
-    order: int
+    order: Order
     label: str
     deviance: float | None
     ndof: int | None
@@ -63,6 +90,7 @@ class Step:
     reason: str
     fit: FitResult | None = field(repr=False)
     shape: Shape | Model | None = None
+    branches: tuple[Branch, ...] = field(default=(), metadata=since(2))
 
     @property
     def gof_pvalue(self) -> float | None:
@@ -82,7 +110,8 @@ class Selection(Result):
     Attributes
     ----------
     order
-        The chosen order, or position in a list of models. None if none is chosen.
+        The chosen order, a tuple in several dimensions; or a position in a list of models.
+        None if none is chosen.
     steps
         Every order that was tried, with its tests and the reason for its fate.
     poor_fit
@@ -96,7 +125,7 @@ class Selection(Result):
     (1, PowerLaw(1), False)
     """
 
-    order: int | None
+    order: Order | None
     steps: tuple[Step, ...]
     rule: str
     reason: str
@@ -110,6 +139,12 @@ class Selection(Result):
         return next((step for step in self.steps if step.order == self.order), None)
 
     @property
+    def path(self) -> tuple[Order, ...]:
+        """The orders that the climb went through. After a poor fit it goes past the chosen one."""
+        climbed = (step for step in self.steps if step.reason not in (NOT_NEEDED, NOT_TAKEN))
+        return tuple(step.order for step in climbed if step.fit)
+
+    @property
     def leading(self) -> Step:
         """The chosen step, or else the first that could be fitted."""
         return self.chosen or next((step for step in self.steps if step.fit), self.steps[0])
@@ -120,7 +155,7 @@ class Selection(Result):
         return self.chosen.shape if self.chosen else None
 
     def tables(self) -> list[Table]:
-        """Return the table of the steps."""
+        """Return the table of the orders, and for a grid that of the steps in each direction."""
         name = "F" if self.rule == "fisher" else "drop"
         columns = (
             "order",
@@ -155,7 +190,31 @@ class Selection(Result):
         )
         heading = [self.reason, f"rule {self.rule}, {basis}"]
         notes = [*self._gaps(), *bound_notes(self.steps)]
-        return [Table("Order selection", columns, rows, heading, notes, (0, 8))]
+        if isinstance(self.steps[0].order, int):
+            return [Table("Order selection", columns, rows, heading, notes, (0, 8))]
+        heading.append(f"path: {' -> '.join(map(str, self.path))}")
+        return [
+            Table("Order selection", columns, rows, heading, notes, (0, 8)),
+            self._branches(name),
+        ]
+
+    def _branches(self, statistic: str) -> Table:
+        taken = set(itertools.pairwise(self.path))
+        rows = [
+            (
+                step.label,
+                each.label,
+                "-" if each.test.statistic is None else f"{each.test.statistic:.2f}",
+                number(each.test.toy_pvalue, 3),
+                number(each.test.asymptotic_pvalue, 3),
+                "yes" if (step.order, each.order) in taken else "no",
+            )
+            for step in self.steps
+            for each in step.branches
+        ]
+        columns = ("from", "to", statistic, "p", "asympt.", "taken")
+        note = "An order's step p is the smallest of these, allowing for the number of directions."
+        return Table("Steps", columns, rows, [], [note], (0, 1, 5))
 
     def _gaps(self) -> list[str]:
         """Say why p-values are missing, once for each reason."""
@@ -243,11 +302,12 @@ def select_model(
     built = {label: as_problem(model, blind=blind) for label, model in named.items()}
     require_same_data(built)
     fitted = fix_where_present(list(built.values()), fixed)
-    rungs = (
-        Entry(i, str(label), Model(problem), problem)
+    entries: dict[Order, Entry] = {
+        i: Entry(i, str(label), Model(problem), problem)
         for i, (label, problem) in enumerate(zip(built, fitted, strict=True))
-    )
-    return climb("select_model", Ladder(rungs, rule, toys, seed, running), chooser)
+    }
+    ladder = Ladder(Orders(entries, entries.__getitem__), rule, toys, seed, running)
+    return climb("select_model", ladder, chooser)
 
 
 def select_order(
@@ -256,7 +316,8 @@ def select_order(
     *,
     signal: Any = None,
     blind: Blind = None,
-    orders: Iterable[int] | None = None,
+    dimensions: int | None = None,
+    orders: Iterable[Order] | None = None,
     rule: str = "wilks",
     threshold: float = 0.05,
     look_ahead: int = 1,
@@ -267,19 +328,26 @@ def select_order(
 ) -> Selection:
     """Choose the order of a background family for a spectrum, as `select_model` does.
 
+    In several dimensions the orders form a grid. ``(n, m)`` is tested against ``(n + 1, m)``
+    and ``(n, m + 1)``, and the climb takes the more significant step. The step's p-value allows
+    for that choice, so a true order is still rejected with the probability `threshold`.
+
     Parameters
     ----------
     data, signal, blind
         As for `spectrum`. With a signal, its strength floats in every fit. `data` may
-        also be a function from a shape to a model, such as one that calls `unbinned`
-        or `from_pyhf`.
+        also be a function from a shape to a model, such as one that calls `transfer_factor`,
+        `unbinned` or `from_pyhf`.
     family
         A function from order to shape, such as `Bernstein` or
         ``lambda k: Dijet(k, sqrt_s=13600)``.
+    dimensions
+        The number of variables. With several, the family is given a tuple of orders.
+        By default it is that of `orders`, or else 1.
     orders
         The orders to try. By default they run from the family's lowest until a shape
-        has 10 parameters. With ``rule="flashgg"`` they have 2 to 7 parameters, and the
-        last only tests the one before it, as in fTest.
+        has 10 parameters, or 30 on a grid. With ``rule="flashgg"`` the last only tests the
+        one before it, and in one dimension they have 2 to 7 parameters, as in fTest.
     rule, threshold, look_ahead, toys, seed, fixed, **running
         As for `select_model`.
 
@@ -288,12 +356,36 @@ def select_order(
     >>> data = hepgof.examples.diphoton()
     >>> hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100).shape
     PowerLaw(1)
+    >>> import hist
+    >>> axes = [hist.axis.Regular(5, 0, 1) for _ in range(2)]
+    >>> plane = hist.Hist(*axes, data=np.outer([100, 150, 200, 250, 300], np.ones(5)))
+    >>> hepgof.select_order(plane, Polynomial, dimensions=2, toys=100).path
+    ((0, 0), (1, 0))
     """
     check_toys(toys, seed, running)
     chooser = Rule(rule, threshold, look_ahead, own_range=orders is None)
-    shapes, build = family_shapes(family, orders), model_builder(data, signal, blind)
-    (rungs,) = with_fixed([entries(shapes, build, chooser.sizes)], fixed)
-    return climb("select_order", Ladder(rungs, rule, toys, seed, running), chooser)
+    shapes = family_shapes(family, orders, dimensions)
+    tried = Orders.of(shapes, model_builder(data, signal, blind), chooser.sizes(shapes))
+    fix_in_all([tried], fixed)
+    return climb("select_order", Ladder(tried, rule, toys, seed, running), chooser)
+
+
+def _step(ladder: Ladder, position: int, row: Row) -> Step:
+    rung, uppers = ladder.rungs[position], (ladder.rungs[each].entry for each in row.branches)
+    tests = zip(uppers, row.branches.values(), strict=True)
+    return Step(
+        rung.entry.order,
+        rung.entry.label,
+        rung.deviance,
+        rung.ndof,
+        row.gof,
+        row.step,
+        row.borderline,
+        row.reason,
+        summarise(rung.problem, rung.record),
+        rung.entry.shape,
+        tuple(Branch(upper.order, upper.label, test) for upper, test in tests),
+    )
 
 
 def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
@@ -301,32 +393,14 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
     if ladder.error:
         raise ladder.error
     decision = rule.decide(ladder)
-    tested = {
-        rung.entry.order: (rung, row)
-        for rung, row in zip(ladder.rungs, decision.rows, strict=False)
-    }
+    rows = decision.rows | passed_by(ladder, decision.rows)
     steps = []
     for order, label, shape, problem in ladder.tried:
         if not isinstance(problem, Problem):
             reason, blank = f"{UNFITTED}: {problem}", Verdict()
             steps.append(Step(order, label, None, None, blank, blank, False, reason, None, shape))
-        elif order in tested:
-            rung, (gof, step, reason, borderline) = tested[order]
-            fit = summarise(problem, rung.record)
-            steps.append(
-                Step(
-                    order,
-                    label,
-                    rung.deviance,
-                    rung.ndof,
-                    gof,
-                    step,
-                    borderline,
-                    reason,
-                    fit,
-                    shape,
-                )
-            )
+        elif (position := ladder.positions[order]) in rows:
+            steps.append(_step(ladder, position, rows[position]))
     record = provenance(
         method,
         *(rung.problem for rung in ladder.rungs),

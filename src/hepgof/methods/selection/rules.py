@@ -2,12 +2,14 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import NamedTuple
 
 from hepgof.arrays import whole_number
 from hepgof.errors import InputError, unknown
-from hepgof.methods.selection.families import FTEST_SIZES, SIZES
+from hepgof.methods.selection.families import FTEST_SIZES, GRID_SIZES, SIZES, Order
 from hepgof.methods.selection.ladder import Ladder, Rung, Verdict, fit_level
 from hepgof.methods.selection.pairs import fits_worse
 from hepgof.toys.pvalues import upper_bound
@@ -19,24 +21,28 @@ HOPELESS = 0.001
 
 NONE_FITS = f"no order passes, so none is chosen: every fit has p < {HOPELESS}"
 
+NOT_NEEDED, NOT_TAKEN = "not needed", "off the path"
+"""The fates of the orders above the chosen one, and of those that the climb passed by."""
+
 IDLE_STEPS = 3
 NO_GAIN = 1e-3
 """A family is given up after `IDLE_STEPS` steps in a row with a statistic below this."""
 
 
 class Row(NamedTuple):
-    """The tests of one rung, and its fate."""
+    """The tests of one rung and its fate, with the `branches` to each position above it."""
 
     gof: Verdict
     step: Verdict
     reason: str
     borderline: bool = False
+    branches: Mapping[int, Verdict] = MappingProxyType({})
 
 
 class Decision(NamedTuple):
-    """The rungs that were tested, and the position of the chosen one."""
+    """The rungs that were tested, by position, and the position of the chosen one."""
 
-    rows: list[Row]
+    rows: dict[int, Row]
     chosen: int | None
     reason: str
     poor_fit: bool = False
@@ -63,69 +69,80 @@ class Rule:
         """Whether this is flashggFinalFit's rule, in which only the steps count."""
         return self.name == "flashgg"
 
-    @property
-    def sizes(self) -> range | None:
-        """The numbers of parameters to try; None for all that are given."""
-        return (FTEST_SIZES if self.ftest else SIZES) if self.own_range else None
+    def sizes(self, orders: Iterable[Order]) -> range | None:
+        """Return the numbers of parameters to try; None for all that are given."""
+        if not self.own_range:
+            return None
+        if any(isinstance(order, tuple) for order in orders):
+            return GRID_SIZES
+        return FTEST_SIZES if self.ftest else SIZES
 
     def decide(self, ladder: Ladder) -> Decision:
         """Climb until an order passes. If none does, let the steps alone choose."""
-        if ladder.step_toys and 1 / (ladder.step_toys + 1) > self.threshold:
-            raise InputError(
-                f"{ladder.toys} toys can give no p-value down to {self.threshold:g}, so every "
-                f"order would pass: use {math.ceil(1 / self.threshold)} or more, or none"
-            )
-        rows: list[Row] = []
-        idle = 0
-        for position in itertools.takewhile(ladder.has, itertools.count()):
-            if not self.own_range and ladder.has(position + 1):
-                _require_rising(*ladder.rungs[position : position + 2])
-            step = self._step(ladder, position)
-            gof = ladder.fit_quality(position)
-            tests = [step] if self.ftest else [gof, step]
-            borderline = any(each.borderline(self.threshold) for each in tests)
-            rows.append(Row(gof, step, "a higher order fits better", borderline))
-            if not self.ftest and gof.pvalue is None:
-                rows[-1] = rows[-1]._replace(reason="the fit has no p-value")
-            elif not self.ftest and self._rejects(gof):
-                rows[-1] = rows[-1]._replace(reason="bad fit")
-            elif not self._rejects(step):
+        rows: dict[int, Row] = {}
+        position, idle = 0, 0
+        while True:
+            above = ladder.above(position)
+            rows[position] = row = self._test(ladder, position)
+            if not self.ftest and row.gof.pvalue is None:
+                rows[position] = row._replace(reason="the fit has no p-value")
+            elif not self.ftest and self._rejects(row.gof):
+                rows[position] = row._replace(reason="bad fit")
+            elif not self._rejects(row.step):
                 return self._choose(ladder, rows, position)
-            elif self.ftest and self.own_range and not ladder.has(position + 2):
+            elif self.ftest and self.own_range and not any(map(ladder.above, above)):
                 # fTest fits its last order only to test the one before.
                 return self._choose(ladder, rows, position)
-            idle = idle + 1 if step.statistic is not None and step.statistic < NO_GAIN else 0
-            if self.own_range and idle >= max(IDLE_STEPS, self.look_ahead):
-                break
-        return self._among_poor_fits(ladder, rows)
+            gain = row.step.statistic
+            idle = idle + 1 if gain is not None and gain < NO_GAIN else 0
+            if not above or (self.own_range and idle >= max(IDLE_STEPS, self.look_ahead)):
+                return self._among_poor_fits(ladder, rows)
+            position = _next(ladder, above, row.branches)
 
     def _rejects(self, test: Verdict) -> bool:
         return test.pvalue is not None and test.pvalue <= self.threshold
 
-    def _step(self, ladder: Ladder, position: int) -> Verdict:
-        """Return the most significant of the steps within the look-ahead."""
-        ahead = itertools.takewhile(ladder.has, range(position + 1, position + 1 + self.look_ahead))
-        steps = [ladder.step(position, upper) for upper in ahead]
-        return min(steps, key=lambda up: 2 if up.pvalue is None else up.pvalue, default=Verdict())
+    def _test(self, ladder: Ladder, position: int) -> Row:
+        """Test a rung's fit, and take the most significant of the steps within the look-ahead."""
+        above = ladder.above(position)
+        self._require_toys(ladder.step_toys, max(len(above), 1))
+        for upper in () if self.own_range else above:
+            _require_rising(ladder.rungs[position], ladder.rungs[upper])
+        ahead = ladder.within(position, self.look_ahead)
+        branches = {upper: ladder.step(position, upper) for upper in ahead}
+        directions = sum(branches[upper].pvalue is not None for upper in above)
+        step = _best_of(min(branches.values(), key=_rank, default=Verdict()), directions)
+        gof = ladder.fit_quality(position)
+        tests = [step] if self.ftest else [gof, step]
+        borderline = any(each.borderline(self.threshold) for each in tests)
+        return Row(gof, step, "a higher order fits better", borderline, branches)
 
-    def _among_poor_fits(self, ladder: Ladder, rows: list[Row]) -> Decision:
-        hopeful = [i for i, row in enumerate(rows) if fit_level(row.gof) >= HOPELESS]
+    def _require_toys(self, toys: int, directions: int) -> None:
+        if toys and directions / (toys + 1) > self.threshold:
+            raise InputError(
+                f"{toys} toys can give no p-value down to {self.threshold:g}, so every order "
+                f"would pass: use {math.ceil(directions / self.threshold)} or more, or none"
+            )
+
+    def _among_poor_fits(self, ladder: Ladder, rows: dict[int, Row]) -> Decision:
+        hopeful = [i for i, row in rows.items() if fit_level(row.gof) >= HOPELESS]
         if hopeful:
             settled = (i for i in hopeful if not self._rejects(rows[i].step))
             return self._choose(ladder, rows, next(settled, hopeful[-1]))
-        if all(row.gof.pvalue is None for row in rows):
+        if all(row.gof.pvalue is None for row in rows.values()):
             return Decision(
                 rows, None, f"no order is chosen, for no fit has a p-value: {rows[0].gof.reason}"
             )
         return Decision(rows, None, NONE_FITS)
 
-    def _choose(self, ladder: Ladder, rows: list[Row], position: int) -> Decision:
+    def _choose(self, ladder: Ladder, rows: dict[int, Row], position: int) -> Decision:
         row, label = rows[position], ladder.rungs[position].entry.label
-        others = map(ladder.fit_quality, itertools.takewhile(ladder.has, itertools.count()))
-        if _hopeless(row.gof) and all(map(_hopeless, others)):
+        above = ladder.above(position)
+        every = itertools.chain([0], ladder.within(0, len(ladder.orders.listed)))
+        if _hopeless(row.gof) and all(_hopeless(ladder.fit_quality(each)) for each in every):
             rows[position] = row._replace(reason="bad fit")
             return Decision(rows, None, NONE_FITS)
-        untested = row.step.pvalue is None and ladder.has(position + 1)
+        untested = row.step.pvalue is None and bool(above)
         if untested and not ladder.step_toys:
             rows[position] = row._replace(reason="the step has no p-value")
             reason = f"no order is chosen, for the step from {label} needs toys: {row.step.reason}"
@@ -140,12 +157,55 @@ class Rule:
             )
         poor = self._rejects(row.gof) or _hopeless(row.gof)
         rows[position] = row._replace(reason=f"chosen{', with a poor fit' * poor}: {why}")
-        if position + 1 == len(rows) and ladder.has(position + 1):
-            rows.append(Row(ladder.fit_quality(position + 1), Verdict(), "not needed"))
+        for upper in above:
+            rows.setdefault(upper, Row(ladder.fit_quality(upper), Verdict(), NOT_NEEDED))
         reason = f"{label} is chosen" + f", but {why}" * untested
         if poor:
             reason = f"The fit is poor ({_quoted(row.gof)}). By the steps alone, {reason}"
         return Decision(rows, position, reason, poor)
+
+
+def passed_by(ladder: Ladder, rows: Mapping[int, Row]) -> dict[int, Row]:
+    """Return a row for each rung that lost a step to another, and so was not tested itself."""
+    forks = (ladder.above(position) for position, row in rows.items() if row.branches)
+    losers = (each for fork in forks if len(fork) > 1 for each in fork if each not in rows)
+    return dict.fromkeys(losers, Row(Verdict(), Verdict(), NOT_TAKEN))
+
+
+def _rank(step: Verdict) -> tuple[float, float]:
+    """Sort steps from the most significant, also those that no toy reaches."""
+    return 2.0 if step.pvalue is None else fit_level(step), -(step.statistic or 0.0)
+
+
+def _next(ladder: Ladder, above: list[int], branches: Mapping[int, Verdict]) -> int:
+    """Return the rung just above that leads towards the most significant of the steps."""
+    order = {position: ladder.rungs[position].entry.order for position in branches}
+    ranked = sorted(branches, key=lambda position: _rank(branches[position]))
+    return next(
+        each
+        for each in ranked
+        if each in above and ladder.orders.contains(order[ranked[0]], order[each])
+    )
+
+
+def _best_of(step: Verdict, directions: int) -> Verdict:
+    """Allow for a step being the best of several, by Sidak's ``1 - (1 - p)^directions``.
+
+    Steps in different variables add different terms, so their gains are nearly independent.
+    What correlation there is makes the result conservative.
+    """
+    if directions < 2:
+        return step
+
+    def corrected(p: float) -> float:
+        return p * sum((1 - p) ** k for k in range(directions))  # Exact for a tiny p too.
+
+    return replace(
+        step,
+        toy_pvalue=step.toy_pvalue and corrected(step.toy_pvalue),
+        interval=step.interval and (corrected(step.interval[0]), corrected(step.interval[1])),
+        asymptotic_pvalue=step.asymptotic_pvalue and corrected(step.asymptotic_pvalue),
+    )
 
 
 def _hopeless(gof: Verdict) -> bool:
