@@ -122,7 +122,7 @@ from hepgof.toys import executors, runner
 from hepgof.toys.blocks import Outcome
 
 def task(rng, size):
-    if rng.bit_generator.seed_seq.spawn_key != (0,):
+    if rng.block.first:
         print("working", flush=True)
         time.sleep(40)
     return Outcome({})

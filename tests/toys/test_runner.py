@@ -62,7 +62,7 @@ def test_the_task_is_sent_again_only_to_a_worker_that_lacks_it():
 
         def submit(self, function, name, payload, batch):
             self.sent += payload is not None
-            if batch.blocks[0].key == (10,):
+            if batch.blocks[0].first == 10:
                 executors._received.clear()
             with ThreadPoolExecutor(1) as thread:
                 return thread.submit(function, name, payload, batch)

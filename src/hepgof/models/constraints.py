@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import special
 from scipy.special import ndtr, ndtri
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.compiled import kernel, plain
-from hepgof.models.likelihoods.sampling import draw_counts
+from hepgof.models.likelihoods.sampling import Uniforms, draw_counts, draw_levels, draw_normal
 from hepgof.parameters import Parameter
 from hepgof.stats import poisson_deviance
 
@@ -35,22 +36,24 @@ class Constraints:
         counts = np.where(self.poisson & (self.data > 0), self.data, 1.0)
         return np.where(self.poisson, np.sqrt(counts) / self.size, (self.size + self.above) / 2)
 
-    def sample_parameters(self, rng: np.random.Generator, size: int) -> Floats:
+    def sample_parameters(self, rng: Uniforms, size: int) -> Floats:
         """Draw true values from the constraints, read as posteriors under flat priors."""
         shape = size, self.columns.size
-        gamma = rng.gamma(np.where(self.poisson, self.data, 0) + 1, 1 / self.size, shape)
-        normal = _two_sided(rng.standard_normal(shape), self.size, self.above)
+        gamma = draw_levels(rng, shape)
+        counts, sizes = self.data[self.poisson], self.size[self.poisson]
+        gamma[:, self.poisson] = special.gammaincinv(counts + 1, gamma[:, self.poisson]) / sizes
+        normal = _two_sided(draw_normal(rng, shape), self.size, self.above)
         return np.where(self.poisson, gamma, self.data + normal)
 
     def expected(self, values: Floats) -> Floats:
         """Return the auxiliary data that each row of `values` expects."""
         return values[:, self.columns] * np.where(self.poisson, self.size, 1.0)
 
-    def sample(self, rng: np.random.Generator, values: Floats) -> Floats:
+    def sample(self, rng: Uniforms, values: Floats) -> Floats:
         """Draw auxiliary data for each row of `values`."""
         data = self.expected(values)
         normal = ~self.poisson
-        deviates = rng.standard_normal((len(data), normal.sum()))
+        deviates = draw_normal(rng, (len(data), normal.sum()))
         # A datum below the parameter is a parameter above the datum.
         data[:, normal] += _two_sided(deviates, self.above[normal], self.size[normal])
         data[:, self.poisson] = draw_counts(rng, data[:, self.poisson])

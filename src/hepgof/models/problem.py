@@ -18,6 +18,7 @@ from hepgof.models.constraints import Constraints, with_auxiliary
 from hepgof.models.description import Description, frozen
 from hepgof.models.factors.base import Layout
 from hepgof.models.likelihoods.base import Likelihood
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.objective import Objective
 from hepgof.models.rates import Component
 from hepgof.models.regions import build_rates, build_regions
@@ -229,9 +230,7 @@ class Problem(Description):
         specs = tuple(with_auxiliary(self.specs, values[self.bins :]))
         return self.variant(parts=parts, specs=specs, constraints=Constraints(specs))
 
-    def draw(
-        self, rng: np.random.Generator, points: Floats, size: int, rates: Floats | None = None
-    ) -> Floats:
+    def draw(self, rng: Uniforms, points: Floats, size: int, rates: Floats | None = None) -> Floats:
         """Draw `size` datasets for the fitter, from one point or as many, or from other `rates`."""
         rates = self.objective.expected(points) if rates is None else rates
         expected = np.where(self.support.used, rates, 0)

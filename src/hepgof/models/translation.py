@@ -3,11 +3,12 @@
 import numpy as np
 
 from hepgof.arrays import Floats
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 
 
 def translate(
-    data: Floats, source: Problem, target: Problem, rng: np.random.Generator | None = None
+    data: Floats, source: Problem, target: Problem, rng: Uniforms | None = None
 ) -> Floats:
     """Return datasets of `source` as datasets of `target`.
 

@@ -1,7 +1,7 @@
 """The one toy runner.
 
-Toys come in blocks, and each block has a random stream of its own that depends only on
-the seed and on its number. The result is therefore the same for any number of workers.
+A toy's random numbers depend only on the seed, the stream and its own number. Its data are
+therefore the same for any size of block, any number of workers and any number of toys after it.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import numpy as np
 from hepgof.arrays import Floats, whole_number
 from hepgof.destinations import check_file
 from hepgof.errors import InputError
-from hepgof.toys.blocks import Block, Outcome, Task, one_thread, run_blocks
+from hepgof.toys.blocks import Block, Outcome, Streams, Task, one_thread, run_blocks
 from hepgof.toys.checkpoint import open_checkpoint
 from hepgof.toys.cores import cores
 from hepgof.toys.executors import check_executor, finish, width
@@ -116,8 +116,8 @@ def _run(
     check_toys(toys, seed, running, least=1)
     workers, executor = running.get("workers") or cores(), running.get("executor")
     blocks = [
-        Block(int(seed), (*stream, i), int(min(block, toys - first)))
-        for i, first in enumerate(range(0, toys, block))
+        Block(int(seed), tuple(stream), first, int(min(block, toys - first)))
+        for first in range(0, toys, block)
     ]
     with (
         one_thread(),
@@ -164,9 +164,8 @@ def run_rows(
 ) -> Outcome:
     """Apply `function` to a user's datasets, `block` rows at a time, as if they were toys."""
 
-    def task(rng: np.random.Generator, size: int) -> Outcome:
-        stream: Any = rng.bit_generator.seed_seq
-        return function(rows[block * stream.spawn_key[-1] :][:size])
+    def task(rng: Streams, size: int) -> Outcome:
+        return function(rows[rng.block.first :][:size])
 
     if not len(rows):
         raise InputError("there are no datasets to fit")

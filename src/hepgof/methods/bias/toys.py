@@ -13,6 +13,7 @@ from hepgof.errors import FitError
 from hepgof.fitting.search import profile
 from hepgof.methods.bias.pulls import measure_pulls
 from hepgof.models.envelope import Envelope
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.models.translation import translate
 from hepgof.shapes import Shape
@@ -55,7 +56,7 @@ class BiasToys:
         pairs = list(zip(fits.values(), starts, strict=True))
         return cls(truth, point, pairs, parameter, injected, width, pull == "facing", procedures)
 
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+    def __call__(self, rng: Uniforms, size: int) -> Outcome:
         """Return, for each fit, the numbers and the winners of the toys that it could fit."""
         first = self.fits[0][0]
         data = translate(self.truth.draw(rng, self.point, size), self.truth, first, rng)

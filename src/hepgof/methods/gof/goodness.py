@@ -30,6 +30,7 @@ from hepgof.methods.intervals.members import DENSE
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind, Channel
 from hepgof.models.fingerprint import fingerprint
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
@@ -160,7 +161,7 @@ class _Toys:
     precision: Precision
     prior: bool
 
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+    def __call__(self, rng: Uniforms, size: int) -> Outcome:
         problem = self.tester.problem
         if self.prior:
             data = problem.draw(rng, _from_prior(problem, rng, self.point, size), size)
@@ -188,7 +189,7 @@ class _Toys:
         )
 
 
-def _from_prior(problem: Problem, rng: np.random.Generator, point: Floats, size: int) -> Floats:
+def _from_prior(problem: Problem, rng: Uniforms, point: Floats, size: int) -> Floats:
     points, columns = point.repeat(size, axis=0), problem.constraints.columns
     points[:, columns] = problem.constraints.sample_parameters(rng, size)
     return np.where(problem.fixed, point, np.clip(points, *problem.limits[:2]))

@@ -14,6 +14,7 @@ from hepgof.fitting.search import Profile, profile
 from hepgof.methods.result import Provenance, provenance
 from hepgof.methods.selection.pairs import quality
 from hepgof.models.channel import Blind, blind_bins, blind_channels
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import require_few_failed
@@ -115,7 +116,7 @@ class Rule:
     def toys(self, truth: Floats, toys: int, seed: int, running: Running) -> Floats:
         """Return the badness after rejection of toys that are drawn at `truth`."""
 
-        def task(rng: np.random.Generator, size: int) -> Outcome:
+        def task(rng: Uniforms, size: int) -> Outcome:
             found = self.apply(self.problem.draw(rng, truth, size), truth)
             return Outcome({"badness": found.badness[found.fitted.converged]})
 

@@ -20,6 +20,7 @@ from hepgof.methods.fit import describe
 from hepgof.methods.measured import measured, released
 from hepgof.methods.result import Provenance, provenance
 from hepgof.models.channel import Blind
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
@@ -213,7 +214,7 @@ class RatioToys:
         require_few_failed(failed := toys - found["best"].size, toys)
         return Ratios(found["best"], found["ratios"], failed)
 
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+    def __call__(self, rng: Uniforms, size: int) -> Outcome:
         """Return what `Ratios` holds."""
         data = self.problem.draw(rng, self.truth, size, self.expected)
         free = profile(self.problem, data, self.truth)

@@ -18,6 +18,7 @@ from hepgof.methods.search.limit import limit_of
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import significance_of
 from hepgof.models.channel import Blind
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.translation import translate
 from hepgof.toys.blocks import Outcome
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, require_level
@@ -211,7 +212,7 @@ class _Toys:
     def __init__(self, searches: Sequence[Search]) -> None:
         self.fits = [(each.problem, each.column, each.null.values) for each in searches]
 
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+    def __call__(self, rng: Uniforms, size: int) -> Outcome:
         first, _, truth = self.fits[0]
         drawn, statistics = first.draw(rng, truth, size), []
         null, layout = None, None

@@ -13,6 +13,7 @@ from hepgof.fitting.minimise import keep_better
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.gof.statistics import Tester
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.models.translation import translate
 from hepgof.toys.blocks import Outcome
@@ -160,7 +161,7 @@ class PairToys:
         asimov = translate(source.asimov(self.points[truth]), source, other)
         self.points[1 - truth] = profile(other, asimov, self.points[1 - truth]).values
 
-    def __call__(self, rng: np.random.Generator, size: int) -> Outcome:
+    def __call__(self, rng: Uniforms, size: int) -> Outcome:
         """Return the drop in deviance and how well each model fits, where both could."""
         source, other = self.problems[self.truth], self.problems[1 - self.truth]
         drawn = source.draw(rng, self.points[self.truth], size)

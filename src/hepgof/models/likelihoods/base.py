@@ -8,6 +8,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats
 from hepgof.errors import InputError
+from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.rates import Component, PullBack, Rates, Slots, chain
 
 
@@ -33,7 +34,7 @@ class Likelihood(ABC):
         """Return the deviance of each row of `data`, and its derivatives."""
 
     @abstractmethod
-    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+    def sample(self, rng: Uniforms, expected: Floats, observed: Floats) -> Floats:
         """Draw one dataset for each row of `expected`."""
 
     @abstractmethod

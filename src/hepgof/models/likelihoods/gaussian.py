@@ -8,6 +8,7 @@ import numpy as np
 from hepgof import stats
 from hepgof.arrays import Bools, Floats
 from hepgof.models.likelihoods.base import Likelihood, Terms
+from hepgof.models.likelihoods.sampling import Uniforms, draw_normal
 from hepgof.models.rates import Component, Rates
 
 
@@ -71,9 +72,9 @@ class Normal(Likelihood):
         gram = offsets @ offsets.transpose(0, 2, 1) + np.eye(order.shape[1]) * ~real
         return np.asarray(np.linalg.solve(np.linalg.cholesky(gram), offsets))
 
-    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+    def sample(self, rng: Uniforms, expected: Floats, observed: Floats) -> Floats:
         """Draw correlated Gaussians."""
-        noise = rng.standard_normal(expected.shape)
+        noise = draw_normal(rng, expected.shape)
         return expected + self.errors * (noise if self.root is None else noise @ self.root.T)
 
     def statistic(self, test: str, data: Floats, expected: Floats, used: Bools) -> Floats:

@@ -9,7 +9,7 @@ from hepgof import stats
 from hepgof.arrays import Bools, Floats
 from hepgof.compiled import kernel, plain
 from hepgof.models.likelihoods.base import Likelihood, Terms
-from hepgof.models.likelihoods.sampling import draw_counts
+from hepgof.models.likelihoods.sampling import Uniforms, draw_counts, draw_multinomial
 from hepgof.models.rates import Component, PullBack, Slots
 from hepgof.stats import poisson_deviance
 
@@ -46,7 +46,7 @@ class Poisson(Likelihood):
         _poisson_terms(plain(data), plain(expected), scale, exponential, *terms)
         return terms
 
-    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+    def sample(self, rng: Uniforms, expected: Floats, observed: Floats) -> Floats:
         """Draw counts, and weight them as the data are."""
         if self.scale is None:
             return draw_counts(rng, expected)
@@ -118,13 +118,13 @@ class Multinomial(Poisson):
 
     name: ClassVar[str] = "multinomial"
 
-    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+    def sample(self, rng: Uniforms, expected: Floats, observed: Floats) -> Floats:
         """Share the observed total among the bins. Weighted data have no fixed total."""
         if self.scale is not None:
             return super().sample(rng, expected, observed)
         shares = np.maximum(expected, 0)
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), np.finfo(float).tiny)
-        return rng.multinomial(round(observed.sum()), shares).astype(np.float64)
+        return draw_multinomial(rng, np.full(len(shares), round(observed.sum())), shares)
 
 
 _LOOPS = {

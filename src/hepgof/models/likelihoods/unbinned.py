@@ -19,6 +19,7 @@ from hepgof.compiled import kernel, logarithm, plain
 from hepgof.errors import InputError
 from hepgof.models.likelihoods.base import Likelihood, Terms
 from hepgof.models.likelihoods.poisson import POISSON
+from hepgof.models.likelihoods.sampling import Uniforms, draw_counts, draw_multinomial
 from hepgof.models.rates import Component, Rates
 
 STIFFNESS = 1e5
@@ -105,11 +106,11 @@ class Events(Likelihood):
             terms.slope[:, -1], terms.weight[:, -1] = weight * excess, weight
         return terms, Rates(total, cells.columns, first, None, cells.local)
 
-    def sample(self, rng: np.random.Generator, expected: Floats, observed: Floats) -> Floats:
+    def sample(self, rng: Uniforms, expected: Floats, observed: Floats) -> Floats:
         """Draw events by inverting the cumulative."""
         size, cells = len(expected), np.maximum(expected[:, : self.bins], 0)
         if self.extended:
-            counts = rng.poisson(cells.sum(axis=1))
+            counts = draw_counts(rng, cells.sum(axis=1, keepdims=True))[:, 0].astype(np.intp)
         else:
             counts = np.full(size, round(self.binned(observed[None]).sum()))
         fine = np.interp(
@@ -127,10 +128,7 @@ class Events(Likelihood):
         data = np.zeros(expected.shape)
         for row, own in enumerate(np.broadcast_to(cumulative, (size, fine.size))):
             data[row, self.bins :] = np.interp(uniform[row] * own[-1], own, fine)
-            if counts[row] > room:
-                data[row, : self.bins] = rng.multinomial(
-                    counts[row] - room, cells[row] / cells[row].sum()
-                )
+        data[:, : self.bins] = draw_multinomial(rng, np.maximum(counts - room, 0), cells)
         data[:, self.bins :][~taken] = self.vacant
         return data
 
