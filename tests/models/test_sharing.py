@@ -90,3 +90,28 @@ def test_messages_say_what_to_do():
         max(k, 1)
     with pytest.raises(InputError, match=r"a normal constraint of 0 \+- 1"):
         from_histograms([Sample(B, scale=k), Sample(S, variations={"k": (0.9, 1.1)})], DATA)
+
+
+def test_the_axis_at_fault_is_named():
+    data = simulation()[{"systematic": "nominal"}]
+    with pytest.raises(InputError, match="axis 'systematic', and no 'nominal': rename 'central'"):
+        from_histograms(simulation(central="central"), data)
+    h = hepgof.examples.coffea()
+    with pytest.raises(InputError, match="different categories"):
+        from_histograms(h, h[{"dataset": "data", "region": slice(0, 1)}])
+    with pytest.raises(InputError, match="drop name="):
+        from_histograms(h, name="y2018")
+
+
+def test_signal_and_data_leave_the_prediction():
+    h = hepgof.examples.coffea()
+    named = from_histograms(h, signal="zprime")
+    for model in (
+        from_histograms(h, signal=h[{"dataset": "zprime"}]),
+        from_histograms(h, signal={"z": [Sample(h[{"dataset": "zprime"}])]}),
+        from_histograms(h, h[{"dataset": "top"}], signal="zprime"),
+    ):
+        assert model.expected({model.poi: 2}) == pytest.approx(named.expected({"mu": 2}))
+    doubled = from_histograms(h, signal=Sample("zprime", scale=2))
+    assert doubled.expected({"mu": 1}) == pytest.approx(named.expected({"mu": 2}))
+    assert from_histograms([B, S], DATA, signal=S).expected({"mu": 0}) == pytest.approx(B[0])

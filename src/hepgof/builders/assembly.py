@@ -34,7 +34,7 @@ def assemble(
     whole = Addition.of(each for _, *both in channels for each in both)
     parts, whole = _tied(parts, whole)
     specs = sorted(whole.specs, key=lambda spec: [*pois, spec.name].index(spec.name))
-    problem = Problem(parts, specs, pois=pois, choices=whole.choices, notes=notes)
+    problem = Problem(parts, specs, pois=pois, choices=whole.choices, notes=[*notes, *whole.notes])
     return hold_hidden_signal(problem)
 
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.builders.laying import Addition, Piece, lay
-from hepgof.builders.samples import Sample, as_sample, named_samples
+from hepgof.builders.samples import Bare, Sample, as_sample, is_scaled, named_samples
 from hepgof.builders.templates import Nuisances, require_template, statistical_nuisances
 from hepgof.errors import InputError
+from hepgof.expressions import Expression
 from hepgof.models.channel import Channel
 from hepgof.models.choice import Choice, choice_key
 from hepgof.models.envelope import Envelope
@@ -18,6 +19,7 @@ from hepgof.models.factors.histfactory import Template
 from hepgof.models.terms import Member
 from hepgof.parameters import Parameter
 from hepgof.shapes.base import Grid, Shape
+from hepgof.shapes.custom import Custom
 from hepgof.shapes.mesh import Mesh
 from hepgof.shapes.peaks import Peak
 from hepgof.shapes.product import Product
@@ -47,8 +49,8 @@ def with_background(
 ) -> tuple[Channel, Addition]:
     """Return the channel with a background: one sample, or a list or a dictionary of them.
 
-    A histogram that stands alone, and of whose size nothing is said, gets a free yield unless
-    it is to be taken `as_given`. Among the samples, the one that counts as fitted is the
+    A bare histogram that stands alone gets a free yield, unless it is to be taken
+    `as_given`. Among the samples, the one that counts as fitted is the
     envelope, or else the first whose yield is free; or none, if they stand `beside` that one.
     """
     samples = named_samples(background, NAME)
@@ -56,7 +58,15 @@ def with_background(
     shapes = [name for name, each in samples.items() if _is_shape(each.source)]
     if len(envelopes) > 1:
         raise InputError(f"channel {channel.name!r} has two envelopes: {', '.join(envelopes)}")
-    peaks = [name for name in shapes if _is_peak(samples[name].source)]
+    peaks = [name for name in shapes if _is_peak(samples[name].source) or _is_sized(samples[name])]
+    customs = {
+        n: x for n in shapes if n not in peaks and isinstance(x := samples[n].source, Custom)
+    }
+    bumps = [name for name, each in customs.items() if len(samples) > 1 and each.peaks_on(grid)]
+    if len(peaks) + len(bumps) < len(samples):
+        # A rough fit of a bump to the whole spectrum would take it far from its start.
+        samples |= {n: replace(samples[n], source=customs[n].unmoved()) for n in bumps}
+        peaks += bumps
     smooth = envelopes + [name for name in shapes if name not in peaks]
     if beside and envelopes:
         raise InputError(f"the known background {envelopes[0]!r} cannot be an envelope")
@@ -87,7 +97,44 @@ def with_background(
     added = Addition.of(additions)
     elsewhere = channel.parameters.union(*(t.parameters for t in added.terms if not t.member))
     choices = [choice.without(elsewhere) for choice in added.choices]
-    return channel.adding(added.terms), added._replace(choices=choices)
+    return channel.adding(added.terms), added._replace(
+        choices=choices, notes=_note(samples, alone=alone and not beside)
+    )
+
+
+def _is_sized(sample: Sample) -> bool:
+    """Say whether a `Sample` states its size, which then takes the place of a free yield."""
+    source = sample.source
+    if isinstance(sample, Bare) or not isinstance(source, Shape):
+        return not (isinstance(sample, Bare) or isinstance(source, Envelope) or _is_shape(source))
+    if isinstance(source, Custom):
+        return source.events is not None
+    if not _is_peak(source):
+        return False
+    sides: Any = source.shapes if isinstance(source, Product) else [source]
+    return is_scaled(sample) or any(each.events != 1 for each in sides)
+
+
+def _note(samples: Mapping[str, Sample], *, alone: bool) -> tuple[str, ...]:
+    """Say which yields are free, unless that is plain: one bare sample, or histograms only."""
+    free: list[str] = []
+    kept: list[str] = []
+    for name, each in samples.items():
+        shaped = isinstance(each.source, Shape | Envelope)
+        if isinstance(each.source, Envelope) and not isinstance(each, Bare):
+            members = (_within(each, as_sample(x)) for x in each.source.members.values())
+            stated = all(map(_is_sized, members))
+        else:
+            events = getattr(each.source, "events", None)
+            stated = _is_sized(each) or isinstance(events, Expression) or not (shaped or alone)
+        (kept if stated else free).append(name)
+    first, *others = samples.values()
+    if not (alone or any(isinstance(x.source, Shape | Envelope) for x in samples.values())) or (
+        not others and isinstance(first, Bare)
+    ):
+        return ()
+    kinds = ("free yield", free), ("yield as stated", kept)
+    return ("; ".join(f"{kind}: {', '.join(names)}" for kind, names in kinds if names),)
 
 
 def _is_shape(source: Any) -> bool:
@@ -148,8 +195,11 @@ def _within(outer: Sample, member: Sample) -> Sample:
     """Return an envelope's member with what is said of the whole envelope."""
     if isinstance(member.source, Envelope | Mapping) or outer.covariance is not None:
         raise InputError("a member of an envelope is one sample, with its own covariance if any")
-    return replace(
-        member,
+    if isinstance(outer, Bare):
+        return member
+    return Sample(
+        member.source,
+        covariance=member.covariance,
         scale=outer.scale * member.scale,
         modifiers=(*outer.modifiers, *member.modifiers),
         variations={**(outer.variations or {}), **(member.variations or {})},
@@ -163,13 +213,18 @@ def _piece(channel: Channel, name: str, prefix: str, sample: Sample, grid: Grid)
     if isinstance(source, type):
         raise InputError(f"{what} is a family: give it an order, as in {source.__name__}(2)")
     if isinstance(source, Shape):
-        known = _is_peak(source) and sample.normalised and not grid.relative
+        known = _is_sized(sample) and not grid.relative
+        if is_scaled(sample) and not known:
+            raise InputError(
+                f"{what} has a free yield, which would undo its scale or normfactor: drop that, "
+                "or fix the yield with fixed="
+            )
         return Piece(
             name, what, prefix, sample, grid.place_signal(source) if known else grid.lay(source)
         )
     piece = Piece.of_histogram(channel, name, what, prefix, sample)
     if not (visible := (piece.counts * grid.factor)[grid.visible].sum()) > 0:
         raise InputError(f"{what} is empty")
-    if piece.sample.normalised:
+    if _is_sized(piece.sample):
         return piece
     return piece._replace(strength=Parameter(f"{prefix}.norm", float(grid.events / visible), 0.0))

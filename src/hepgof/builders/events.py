@@ -103,7 +103,11 @@ def unbinned(
         blind=np.pad(channel.blind, (0, likelihood.places)),
         likelihood=likelihood,
     )
-    return Model(Problem([channel], binned.specs, pois=binned.pois, choices=binned.choices))
+    return Model(
+        Problem(
+            [channel], binned.specs, pois=binned.pois, choices=binned.choices, notes=binned.notes
+        )
+    )
 
 
 def _ranges(source: Any, what: str) -> Floats:

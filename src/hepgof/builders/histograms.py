@@ -1,5 +1,6 @@
 """Models from predicted histograms: a control plot, or a whole template analysis."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,11 +10,11 @@ import numpy as np
 from hepgof.axes import Histogram, Labelled, read_labelled
 from hepgof.builders.assembly import assemble
 from hepgof.builders.backgrounds import grid_of, with_background
-from hepgof.builders.categories import by_channel, nominal_part, systematic_axis
-from hepgof.builders.samples import Sample, named_samples
+from hepgof.builders.categories import by_channel, nominal_part, require_nominal, systematic_axis
+from hepgof.builders.samples import Sample, as_sample, is_collection, named_samples
 from hepgof.builders.signal import Signals, named_signals, signal_pieces, signals_for
 from hepgof.errors import InputError, unknown
-from hepgof.expressions import Floating, nominal
+from hepgof.expressions import Expression, Floating, nominal
 from hepgof.models.channel import Blind, Channel, blind_channels, observe
 from hepgof.models.description import refuse_size
 from hepgof.models.envelope import Envelope
@@ -23,6 +24,9 @@ from hepgof.shapes import Shape
 DATASET_AXES = ("dataset", "process", "sample")
 """A category axis of one of these names holds samples, even if it is the only one."""
 
+OBSERVED = re.compile(r"data(_obs|_?\d.*)?", re.IGNORECASE)
+"""A dataset of such a name is never a prediction. One such as ``data_driven`` may be."""
+
 
 def from_histograms(
     prediction: Any,
@@ -31,7 +35,7 @@ def from_histograms(
     signal: Any = None,
     blind: Blind = None,
     likelihood: str = "poisson",
-    name: str = "histogram",
+    name: str | None = None,
 ) -> Model:
     """Build a model that compares a prediction with data, in one region or several.
 
@@ -50,17 +54,18 @@ def from_histograms(
     data
         A histogram with the same axes, or the name of the prediction's dataset that holds
         the data. Each category is a channel. Data whose variances differ from their values
-        get the scaled Poisson of Bohm and Zech.
+        get the scaled Poisson of Bohm and Zech. A dataset called ``data``, ``data_obs`` or
+        ``data2018`` and the like is never part of the prediction.
     signal
         As for `spectrum`, with the name of one of the prediction's datasets in place of any
-        sample.
+        histogram. A dataset that is given as the signal, either way, leaves the prediction.
     blind
         As for `from_pyhf`; a range or a list of bins alone applies to every channel.
     likelihood
         ``"poisson"``, or ``"multinomial"`` to compare shapes alone: each channel's
         total is then fixed at the observed one. Also ``"pearson"`` and ``"neyman"``.
     name
-        The name of the channel, without a category axis.
+        The name of the channel, if there is no category axis; by default ``"histogram"``.
 
     Examples
     --------
@@ -71,7 +76,12 @@ def from_histograms(
     """
     if prediction is None:
         raise InputError("the prediction is None")
-    regions = read_inputs(prediction, data, signal, name)
+    regions = read_inputs(prediction, data, signal, name or "histogram")
+    if name and [*regions] != [name]:
+        raise InputError(
+            f"the categories name the channels ({', '.join(regions)}): drop name=, and put it "
+            f"before them with hepgof.combine({{{name!r}: model}})"
+        )
     hidden = blind_channels(blind, [*regions])
     channels = []
     for own, (counts, background, signal_here) in regions.items():
@@ -135,6 +145,8 @@ def _datasets(
         for label, each in samples.items()
         if not isinstance(each.source, Shape | Envelope | type)
     }
+    for label, source in sources.items():
+        require_nominal(source, f"the prediction {label!r}")
     named = data if isinstance(data, str) else None
     if named is not None:
         places = [(x, i) for x in sources.values() for i in range(len(x.names))]
@@ -155,9 +167,8 @@ def _datasets(
             raise InputError(f"the prediction {label!r} holds several datasets: vary each alone")
         for dataset in sources[label].labels(axis):
             part = sources[label].pick(axis, dataset)
-            if dataset != named and not (
-                dataset.lower().startswith("data") and _same(part, counted)
-            ):
+            equal = dataset.lower().startswith("data") and _same(part, counted)
+            if not (dataset == named or equal or OBSERVED.fullmatch(dataset)):
                 split[dataset if len(samples) == 1 else f"{label} {dataset}"] = replace(
                     sample, source=part
                 )
@@ -167,7 +178,7 @@ def _datasets(
 def _dataset_axis(source: Labelled, data: Labelled, named: str | None) -> int | None:
     axes = [i for i in range(len(source.names)) if i != systematic_axis(source)]
     regions = {label for labels in data.cells for label in labels}
-    others = [i for i in axes if not {*source.labels(i)} <= regions]
+    others = [i for i in axes if regions.isdisjoint(source.labels(i))]
     if len(others) != 1 or source.names[axis := others[0]] in data.names:
         return None
     known = named in source.labels(axis) or source.names[axis] in DATASET_AXES
@@ -183,18 +194,34 @@ def _same(part: Labelled, data: Labelled) -> bool:
 
 
 def _looked_up(signal: Any, samples: dict[str, Sample]) -> Any:
-    """Take the datasets that `signal` names out of `samples`, and put them in their place."""
+    """Take the datasets that `signal` names or equals out of `samples`, and return them."""
     if isinstance(signal, str):
         if signal not in samples:
             raise unknown("dataset for the signal", signal, samples)
         return samples.pop(signal)
+    if isinstance(signal, Sample) and isinstance(signal.source, str):
+        found = _looked_up(signal.source, samples)
+        modifiers = (*found.modifiers, *signal.modifiers)
+        return replace(
+            signal, source=found.source, scale=found.scale * signal.scale, modifiers=modifiers
+        )
     if isinstance(signal, Mapping):
         return {key: _looked_up(each, samples) for key, each in signal.items()}
-    return (
-        [_looked_up(each, samples) for each in signal]
-        if isinstance(signal, list | tuple) and any(isinstance(each, str) for each in signal)
-        else signal
-    )
+    if isinstance(signal, list | tuple) and (
+        is_collection(signal) or any(isinstance(each, str) for each in signal)
+    ):
+        return [_looked_up(each, samples) for each in signal]
+    source = as_sample(signal).source if not is_collection(signal) else None
+    for label, each in [*samples.items()]:
+        dataset = isinstance(each.source, Labelled) and hasattr(source, "axes")
+        if len(samples) > 1 and (
+            _same(each.source, nominal_part(read_labelled(source, "the signal")))
+            if dataset
+            else each.source is source and not isinstance(source, Shape | None)
+        ):
+            del samples[label]
+            break
+    return signal
 
 
 def _split(
@@ -240,7 +267,8 @@ def _note(channels: Sequence[Mapping[str, Sample]]) -> str:
         return (
             "the prediction is taken as exact"
             if all(
-                not x.normalised and isinstance(x.source, Histogram)
+                isinstance(x.source, Histogram)
+                and not (isinstance(x.scale, Expression) or x.modifiers or x.variations)
                 for parts in samples.values()
                 for x in parts
             )

@@ -29,11 +29,12 @@ from hepgof.shapes.base import Curve, Fixed
 
 
 class Addition(NamedTuple):
-    """Terms for a channel, with the parameters and the choices that they bring."""
+    """Terms for a channel, with the parameters, the choices and the notes that they bring."""
 
     terms: list[Term]
     specs: list[Parameter]
     choices: list[Choice]
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, additions: Iterable["Addition"]) -> "Addition":
@@ -43,6 +44,7 @@ class Addition(NamedTuple):
             [term for each in listed for term in each.terms],
             merge_parameters(spec for each in listed for spec in each.specs),
             [choice for each in listed for choice in each.choices],
+            tuple(dict.fromkeys(note for each in listed for note in each.notes)),
         )
 
 

@@ -10,7 +10,8 @@ from numpy.typing import ArrayLike
 from hepgof.axes import is_histogram
 from hepgof.builders.pyhf.schema import validate
 from hepgof.errors import InputError
-from hepgof.expressions import Expression, Quantity, nominal
+from hepgof.expressions import Floating, Quantity, nominal
+from hepgof.expressions.nodes import in_order
 from hepgof.models.envelope import Envelope
 from hepgof.models.factors.base import Factor
 from hepgof.shapes import Shape
@@ -21,8 +22,9 @@ class Sample:
     """A histogram or a shape, with all that scales and varies it.
 
     It goes wherever a background, a prediction or a signal does, alone or in a list or a
-    dictionary. A bare histogram or shape is a sample of itself. Nuisances and parameters are
-    shared by name with every other sample and channel.
+    dictionary. It keeps the size that it states, and has a free yield only if it states none:
+    a histogram states its counts, and a peak its ``events`` or its `scale`. Nuisances and
+    parameters are shared by name with every other sample and channel.
 
     Parameters
     ----------
@@ -58,7 +60,7 @@ class Sample:
     covariance: ArrayLike | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.source, Sample) or _is_collection(self.source):
+        if isinstance(self.source, Sample) or is_collection(self.source):
             raise InputError("a Sample has one source: make a list or a dictionary of samples")
         nominal(self.scale, "the scale of a sample")
         object.__setattr__(self, "modifiers", read_modifiers(self.modifiers))
@@ -68,11 +70,16 @@ class Sample:
             if not (isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2):
                 raise InputError(f"the variation {name!r} must be a name with a pair (down, up)")
 
-    @property
-    def normalised(self) -> bool:
-        """Whether the user has said anything about its size."""
-        scaled = isinstance(self.scale, Expression) or self.scale != 1
-        return bool(scaled or self.modifiers or self.variations or self.covariance is not None)
+
+class Bare(Sample):
+    """A source that the user did not put into a `Sample`, and whose size is only a start."""
+
+
+def is_scaled(sample: Sample) -> bool:
+    """Say whether a number or a free parameter multiplies it. Nuisances only vary a size."""
+    free = any(isinstance(x, Floating) and not x.error for x in in_order([sample.scale]))
+    kinds = {each["type"] for each in sample.modifiers if isinstance(each, Mapping)}
+    return free or "normfactor" in kinds or nominal(sample.scale, "the scale") != 1
 
 
 def read_modifiers(modifiers: Any) -> tuple[Mapping[str, Any] | Factor, ...]:
@@ -91,13 +98,13 @@ def read_modifiers(modifiers: Any) -> tuple[Mapping[str, Any] | Factor, ...]:
 
 
 def as_sample(source: Any) -> Sample:
-    """Return a bare source as a sample of itself."""
-    return source if isinstance(source, Sample) else Sample(source)
+    """Return a bare source as a sample."""
+    return source if isinstance(source, Sample) else Bare(source)
 
 
 def named_samples(samples: Any, default: str) -> dict[str, Sample]:
     """Name one sample, or a list or a dictionary of them. One alone is called `default`."""
-    if not _is_collection(samples):
+    if not is_collection(samples):
         return {default: as_sample(samples)}
     if not (listed := [*(samples.values() if isinstance(samples, Mapping) else samples)]):
         raise InputError(f"the {default} is empty")
@@ -120,7 +127,7 @@ def _is_list(source: Any) -> bool:
     return isinstance(source, Iterable) and not isinstance(source, Mapping | str)
 
 
-def _is_collection(source: Any) -> bool:
+def is_collection(source: Any) -> bool:
     """Tell a list of samples from a histogram, a ``(counts, edges)`` pair among them."""
     if isinstance(source, Mapping):
         return True

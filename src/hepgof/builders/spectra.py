@@ -43,8 +43,8 @@ def spectrum(
     background
         A shape, a histogram, an `Envelope` of those or a `Sample`; or a list or a
         dictionary of them, which add. A shape has a free yield, and so has a histogram that
-        stands alone. A peak or a histogram whose `Sample` says anything about its size keeps
-        that size. Beside others, a sample's name follows the channel's in its parameters.
+        stands alone, unless it is a `Sample` that states its size.
+        Beside others, a sample's name follows the channel's in its parameters.
     signal
         A peak, a histogram or a `Sample`; a list of them, which share the strength ``mu``;
         or a dictionary, which gives each key a strength ``mu_<key>``. A strength may go

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -248,6 +248,9 @@ class Shape(ABC):
         """Refuse to be part of another shape, which would drop that error."""
         if not self.exact:
             raise InputError(f"{self} has a statistical error, and cannot stand inside {outer}")
+
+    def __add__(self, other: Any) -> "Shape":
+        raise InputError(f"only peaks add with +: put {self} and {other} into a list")
 
     def __mul__(self, factor: "Shape") -> "Shape":
         from hepgof.shapes.product import Product

@@ -16,6 +16,9 @@ from hepgof.shapes.base import Curve, Grid, Shape
 from hepgof.shapes.composed import compose
 from hepgof.shapes.numerical import Formula, Integrated
 
+FALLEN = 0.1
+"""At both ends of the range a bump is below this share of its height, as few continua are."""
+
 MAX_DIMENSIONS = 32
 """As many axes as a boost-histogram can have."""
 
@@ -48,7 +51,7 @@ class Custom(Shape):
         The name in tables and plots; by default the function's.
     events
         As a signal, its events within the range at ``mu = 1``; by default 1. As a
-        background, where its yield starts.
+        background, where its yield starts; in a `Sample` it is then a peak of that size.
     dimensions
         The number of its variables; by default that of the data. Only a list of starting
         values needs it, for more than one.
@@ -63,6 +66,7 @@ class Custom(Shape):
     """
 
     multivariate = True
+    _unmoved = False
 
     def __init__(
         self,
@@ -121,7 +125,31 @@ class Custom(Shape):
     def on(self, grid: Grid) -> Curve:
         """Lay the shape on `grid` as a background."""
         shape = self._over(grid)
-        return shape.substituted(Integrated(shape.formula, grid))
+        if not self._unmoved:
+            return shape.substituted(Integrated(shape.formula, grid))
+        curve = Integrated(shape.formula._replace(given=[*shape.start]), grid)
+        norm, *own = curve.parameters
+        unit = copy.copy(shape)
+        unit.events = None
+        events = grid.guess_events(unit)
+        curve.parameters = (replace(norm, start=events, unit=events), *own)
+        return shape.substituted(curve)
+
+    def peaks_on(self, grid: Grid) -> bool:
+        """Say whether all its starts are given, and it has `events` or falls off to both ends."""
+        if any(each is None for each in self._over(grid).start.values()):
+            return False
+        if self.events is not None:
+            return True
+        curve = self.as_signal(grid)
+        counts = curve(np.array([[each.start for each in curve.parameters]])).total[0]
+        return bool(max(counts[0], counts[-1]) < FALLEN * counts.max())
+
+    def unmoved(self) -> "Custom":
+        """Return it as a background that starts where it is told to, without a rough fit."""
+        shape = copy.copy(self)
+        shape._unmoved = True
+        return shape
 
     def _over(self, grid: Grid) -> "Custom":
         """Return it with as many of its arguments taken for variables as `grid` has."""

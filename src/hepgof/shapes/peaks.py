@@ -44,7 +44,7 @@ class Peak(Shape):
 
     def __add__(self, other: "Peak") -> "Peak":
         if not isinstance(other, Peak):
-            raise InputError(f"only peaks add with +: put {self} and {other} into a list")
+            super().__add__(other)
         return PeakSum((*self.components, *other.components))
 
     @overload  # type: ignore[override]
