@@ -9,7 +9,6 @@ whose part of ``H`` has a cheap inverse, and *outer* ones, whose Schur complemen
 - **Dense.** Without inner parameters only LAPACK's Cholesky factor is left.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -43,9 +42,9 @@ class Curvature:
         self.inner, self.outer = inner.nonzero()[0], (free & ~inner).nonzero()[0]
         inside, outside = _rows(local, self.inner), _rows(local, self.outer)
         diagonal = local.curvature[0] + REGULARISATION * local.diagonal()[0] + 1e-100
-        self._solve_inner = (_woodbury if low_rank else _blocks)(inside, diagonal[self.inner])
+        self._inner = (_Woodbury if low_rank else _Blocks)(inside, diagonal[self.inner])
         self._coupling = inside @ outside.T
-        self._response = self._solve_inner(self._coupling)
+        self._response = self._inner.solve(self._coupling)
         schur = _dense(outside @ outside.T) - _dense(self._coupling.T @ self._response)
         schur[np.diag_indices(self.outer.size)] += diagonal[self.outer]
         self._root = linalg.cho_factor(schur, overwrite_a=True, check_finite=False)
@@ -56,12 +55,27 @@ class Curvature:
         outer = linalg.cho_solve(self._root, outer - self._response.T @ inner, check_finite=False)
         solved = np.zeros(vectors.shape)
         solved[:, self.outer] = outer.T
-        solved[:, self.inner] = (self._solve_inner(inner) - self._response @ outer).T
+        solved[:, self.inner] = (self._inner.solve(inner) - self._response @ outer).T
         return solved
 
     def inverse(self, columns: Ints) -> Floats:
         """Return some rows of ``H^-1``."""
         return self.solve((columns[:, None] == np.arange(self.size)).astype(np.float64))
+
+    def inverse_diagonal(self) -> Floats:
+        """Return the diagonal of ``H^-1``, with 0 for parameters that are not free."""
+        outer = linalg.cho_solve(self._root, np.eye(self.outer.size), check_finite=False)
+        diagonal = np.zeros(self.size)
+        diagonal[self.outer] = outer.diagonal()
+        shared = (self._response * (self._response @ outer)).sum(axis=1)
+        diagonal[self.inner] = self._inner.diagonal() + shared
+        return diagonal
+
+
+def gauss_newton(local: Expansion, columns: Ints) -> Floats:
+    """Return ``H`` for some columns, from the first row of `local`."""
+    rows = _rows(local, columns)
+    return _dense(rows @ rows.T + np.diag(local.curvature[0, columns]))
 
 
 def _rows(local: Expansion, columns: Ints) -> Any:
@@ -97,31 +111,44 @@ def _dense(matrix: Any) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-def _blocks(rows: Any, diagonal: Floats) -> Callable[[Any], Any]:
-    """Invert a block-diagonal matrix, all blocks of one size in one call."""
-    matrix = sparse.csr_array(rows @ rows.T) + sparse.diags_array(diagonal)
-    labels = csgraph.connected_components(matrix, directed=False)[1]
-    order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)[labels]
-    inverse = sparse.csr_array(matrix.shape)
-    for size in np.unique(sizes):
-        members = order[sizes[order] == size].reshape(-1, size, 1)
-        i, j = (each.ravel() for each in np.broadcast_arrays(members, members.transpose(0, 2, 1)))
-        inverses = np.linalg.inv(matrix[i, j].reshape(-1, size, size))
-        inverse += sparse.csr_array((inverses.ravel(), (i, j)), matrix.shape)
-    return inverse.__matmul__  # type: ignore[no-any-return]
+class _Blocks:
+    """The inverse of a block-diagonal ``D + A A'``, all blocks of one size found in one call."""
+
+    def __init__(self, rows: Any, diagonal: Floats) -> None:
+        matrix = sparse.csr_array(rows @ rows.T) + sparse.diags_array(diagonal)
+        labels = csgraph.connected_components(matrix, directed=False)[1]
+        order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)[labels]
+        self._inverse = sparse.csr_array(matrix.shape)
+        for size in np.unique(sizes):
+            members = order[sizes[order] == size].reshape(-1, size, 1)
+            i, j = (each.ravel() for each in np.broadcast_arrays(members, members.mT))
+            inverses = np.linalg.inv(matrix[i, j].reshape(-1, size, size))
+            self._inverse += sparse.csr_array((inverses.ravel(), (i, j)), matrix.shape)
+
+    def solve(self, vectors: Any) -> Any:
+        return self._inverse @ vectors
+
+    def diagonal(self) -> Floats:
+        return np.asarray(self._inverse.diagonal())
 
 
-def _woodbury(rows: Any, diagonal: Floats) -> Callable[[Any], Any]:
-    """Invert ``D + A A'`` as ``D^-1 - D^-1 A (1 + A' D^-1 A)^-1 A' D^-1``."""
-    unit = diagonal[:, None] ** -0.5
-    scaled = rows * unit
-    over_bins = _dense(scaled.T @ scaled)
-    over_bins[np.diag_indices(len(over_bins))] += 1
-    root = linalg.cho_factor(over_bins.T, overwrite_a=True, check_finite=False)
+class _Woodbury:
+    """The inverse of ``D + A A'`` as ``D^-1 - D^-1 A (1 + A' D^-1 A)^-1 A' D^-1``."""
 
-    def solve(vectors: Any) -> Floats:
-        vectors = unit * _dense(vectors)
-        absorbed = scaled @ linalg.cho_solve(root, scaled.T @ vectors, check_finite=False)
-        return np.asarray(unit * (vectors - absorbed))
+    def __init__(self, rows: Any, diagonal: Floats) -> None:
+        self._unit = diagonal[:, None] ** -0.5
+        self._scaled = rows * self._unit
+        over_bins = _dense(self._scaled.T @ self._scaled)
+        over_bins[np.diag_indices(len(over_bins))] += 1
+        self._root = linalg.cho_factor(over_bins.T, overwrite_a=True, check_finite=False)
 
-    return solve
+    def solve(self, vectors: Any) -> Any:
+        vectors = self._unit * _dense(vectors)
+        in_bins = linalg.cho_solve(self._root, self._scaled.T @ vectors, check_finite=False)
+        return self._unit * (vectors - self._scaled @ in_bins)
+
+    def diagonal(self) -> Floats:
+        half = linalg.solve_triangular(
+            self._root[0], _dense(self._scaled).T, trans="T", check_finite=False
+        )
+        return np.asarray(self._unit[:, 0] ** 2 * (1 - np.einsum("bp,bp->p", half, half)))

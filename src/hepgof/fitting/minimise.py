@@ -8,7 +8,7 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import unknown
 from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
-from hepgof.fitting.minuit import Deviance, migrad
+from hepgof.fitting.minuit import MAX_MINUIT_PARAMETERS, Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
 from hepgof.fitting.rival import Rival
 from hepgof.fitting.shared import descend_together
@@ -244,8 +244,9 @@ def _by_migrad(batch: Batch, start: Floats) -> Minima:
 
 
 def _last_resort(batch: Batch, minima: Minima, rows: Ints) -> None:
-    """Hand `rows` to MIGRAD, and descend again from where it ends."""
+    """Hand `rows` to MIGRAD if it can take their size, and descend again from where it ends."""
     before, part = minima.deviance[rows], batch.rows(rows)
-    keep_better(minima, rows, _by_migrad(part, minima.values[rows]))
+    if feasible := (part.low[0] < part.high[0]).sum() <= MAX_MINUIT_PARAMETERS:
+        keep_better(minima, rows, _by_migrad(part, minima.values[rows]))
     keep_better(minima, rows, _local_minima(part, minima.values[rows]))
-    minima.converged[rows] |= before - minima.deviance[rows] < AGREEMENT
+    minima.converged[rows] |= feasible & (before - minima.deviance[rows] < AGREEMENT)

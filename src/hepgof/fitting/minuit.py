@@ -7,6 +7,9 @@ import numpy as np
 from hepgof.arrays import Bools, Floats
 from hepgof.models.problem import Problem
 
+MAX_MINUIT_PARAMETERS = 1000
+"""Minuit's own linear algebra takes minutes beyond this."""
+
 UNPHYSICAL = 1e12
 """Stands in for an infinite deviance, which would derail Minuit's line search."""
 

@@ -8,19 +8,19 @@ from hepgof.arrays import Floats
 from hepgof.errors import FitError
 from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.minimise import AGREEMENT, STANDARD, Precision
-from hepgof.fitting.minuit import Deviance, confirm
+from hepgof.fitting.minuit import MAX_MINUIT_PARAMETERS, Deviance, confirm
 from hepgof.fitting.search import Profile, profile
 from hepgof.models.problem import Problem
 
 TOLERANCE = 1e-10
-MAX_MINUIT_PARAMETERS = 1000
-"""Minuit's own linear algebra takes minutes beyond this."""
+MAX_CONFIRMED = 200
+"""With more floating parameters, MIGRAD's confirmation would cost many times the fit."""
 
 IMPOSSIBLE = "some bin with events expects none, or a negative number"
 
 
 class ObservedFit(NamedTuple):
-    """The minimum for the observed data, as a batch of one, and the cost that MIGRAD saw."""
+    """The minimum for the observed data, as a batch of one, and the cost for MIGRAD."""
 
     best: Profile
     cost: Deviance | None = None
@@ -38,7 +38,7 @@ def fit_observed(
     *,
     every_member: bool = True,
 ) -> ObservedFit:
-    """Fit a model's data as its toys are fitted, and confirm the minimum with MIGRAD.
+    """Fit a model's data as its toys are fitted, and let MIGRAD confirm a small model.
 
     A caller that reports on each member itself need not insist on `every_member`.
 
@@ -62,6 +62,8 @@ def fit_observed(
         low, high, _ = problem.limits
         bounds = np.where(free, low, point), np.where(free, high, point)
         cost = Deviance(problem, problem.observed[0], point, bounds)
+        if problem.large or free.sum() > MAX_CONFIRMED:
+            return ObservedFit(best, cost)
         lowest, point = confirm(cost)
         if not lowest < best.deviance[0] - AGREEMENT:
             return ObservedFit(best, cost)

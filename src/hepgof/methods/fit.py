@@ -1,27 +1,23 @@
 """What are the best parameters?"""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hepgof.arrays import Bools, Floats, Ints
+from hepgof.arrays import Bools, Floats
 from hepgof.axes import Axis
 from hepgof.builders.combine import ModelLike, as_problem
-from hepgof.errors import FitError
-from hepgof.fitting.covariance import covariance
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.minuit import Deviance, held_by_bound, migrad
-from hepgof.fitting.observed import ObservedFit, fit_observed
+from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
 from hepgof.fitting.search import profile
-from hepgof.methods.intervals.curve import envelope_error
-from hepgof.methods.result import TRANSIENT, Provenance, Result, provenance, since
+from hepgof.methods.result import TRANSIENT, Deferred, Provenance, Result, provenance, since
+from hepgof.methods.uncertainties import Uncertainties
 from hepgof.models.channel import Blind, Channel
-from hepgof.models.likelihoods.unbinned import Events
 from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
 from hepgof.toys.blocks import Outcome
@@ -104,7 +100,8 @@ class FitResult(Result):
         parameter of interest is half the width of the envelope at a rise of 1; the others
         take the best member as given. Use `scan` for an interval.
     covariance
-        In the order of `values`, with the squares of the `errors` on its diagonal.
+        In the order of `values`, with the squares of the `errors` on its diagonal. None for more
+        than 5000 parameters. A large model computes both when they are first read.
     deviance
         Minus twice the log-likelihood over that of the saturated model, with every
         constraint and without the `penalty`. Unbinned events have no saturated model:
@@ -133,7 +130,7 @@ class FitResult(Result):
 
     values: dict[str, float]
     errors: dict[str, float | None]
-    covariance: Floats
+    covariance: Floats | None
     deviance: float
     penalty: float
     ndof: int
@@ -146,6 +143,10 @@ class FitResult(Result):
     provenance: Provenance
     at_bound: tuple[str, ...] = field(default=(), metadata=since(2))
     cost: Deviance | None = field(default=None, metadata=TRANSIENT)
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        return found.value if isinstance(found, Deferred) else found
 
     @cached_property
     def minuit(self) -> Any:
@@ -198,7 +199,7 @@ def fit(
     """Fit a model by maximum likelihood, profiling the choice in every envelope.
 
     hepgof's own Newton method, with analytic derivatives, finds the minimum and
-    hepgof inverts the Hessian for the errors. iminuit only checks: with up to 1000 floating
+    hepgof inverts the Hessian for the errors. iminuit only checks: with up to 200 floating
     parameters MIGRAD starts at that minimum, and the fit resumes if it finds a lower one.
     It also takes over a fit that does not converge. HESSE runs only in `FitResult.minuit`.
 
@@ -232,15 +233,16 @@ def fit(
     return summarise(problem, fit_observed(problem, minimizer), minimizer)
 
 
-def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched") -> FitResult:
-    """Describe the fit to a model's observed data."""
+def summarise(
+    problem: Problem,
+    record: ObservedFit,
+    minimizer: str = "batched",
+    widths: Mapping[str, float | None] | None = None,
+) -> FitResult:
+    """Describe the fit to a model's observed data, given any `envelope_error` that is known."""
     point, active = record.point, problem.active(record.point).nonzero()[0]
     names, free = [problem.specs[i].name for i in active], problem.support.free[active]
-    matrix, known = covariance(problem, record)
-    _hold_totals(problem, point, active, matrix)
-    remarks = [each for poi in problem.pois for each in _widen(problem, record, poi, matrix, known)]
-    _quote(problem, active, matrix, known)
-    errors = {n: math.sqrt(abs(matrix[i, i])) if known[i] else None for i, n in enumerate(names)}
+    spread = Uncertainties(problem, record, widths or {})
     constraints = problem.constraints
     floating = np.isin(constraints.columns, active[free])
     priors = zip(
@@ -249,10 +251,15 @@ def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched")
         constraints.widths[floating].tolist(),
         strict=True,
     )
+
+    def later(compute: Callable[[], Any]) -> Any:
+        # A small model may hold a user's function, which can have changed by the time we ask.
+        return Deferred(compute) if problem.large or active.size > MAX_CONFIRMED else compute()
+
     return FitResult(
         values=dict(zip(names, problem.quoted(point)[active].tolist(), strict=True)),
-        errors=errors,
-        covariance=matrix,
+        errors=later(spread.errors),
+        covariance=later(spread.matrix),
         deviance=float(record.best.deviance[0]),
         penalty=float(record.best.penalty[0]),
         ndof=problem.ndof(point),
@@ -261,66 +268,15 @@ def summarise(problem: Problem, record: ObservedFit, minimizer: str = "batched")
         fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
         constraints={problem.specs[i].name: (centre, width) for i, centre, width in priors},
         channels=channel_fits(problem, point),
-        notes=(*describe(problem, point, errors), *remarks),
+        notes=later(partial(_notes, problem, point, spread)),
         at_bound=_resting(problem, point),
         provenance=provenance("fit", problem, minimizer=minimizer),
         cost=record.cost,
     )
 
 
-def _hold_totals(problem: Problem, point: Floats, active: Ints, matrix: Floats) -> None:
-    """Condition the covariance, in place, on each total that is not extended.
-
-    The fit holds such a total with a stiff spring, whose give is no uncertainty.
-    """
-    for part in problem.parts:
-        if isinstance(part.likelihood, Events) and not part.likelihood.extended:
-            slopes = problem.objective.jacobian(point[None], active)[1][0]
-            cells = slopes[:, problem.slices[part.name]][:, : part.cells]
-            total = cells @ ~part.blind[: part.cells]
-            shared, before = matrix @ total, matrix.diagonal().copy()
-            if total @ shared > 0:
-                matrix -= np.outer(shared, shared) / (total @ shared)
-                exact = matrix.diagonal() < 1e-6 * before  # What is left is rounding.
-                matrix[exact] = matrix[:, exact] = 0
-
-
-def _quote(problem: Problem, active: Ints, matrix: Floats, known: Bools) -> None:
-    """Turn the covariance of the `active` coordinates into that of the parameters, in place."""
-    for columns, basis in problem.bases:
-        if np.isin(columns, active).all():
-            own = np.searchsorted(active, columns)
-            matrix[own] = basis @ matrix[own]
-            matrix[:, own] = matrix[:, own] @ basis.T
-            known[own] = ((basis == 0) | known[own]).all(axis=1)
-
-
-def _widen(
-    problem: Problem, record: ObservedFit, poi: str, matrix: Floats, known: Bools
-) -> list[str]:
-    """Give a parameter of interest its envelope's error, in place; or say why it has none.
-
-    Its row and column are scaled, which keeps the correlations and the other errors.
-    """
-    if all(len(choice.allowed) == 1 for choice in problem.choices):
-        return []
-    column, active = problem.index[poi], problem.active(record.point)
-    if not (problem.support.free & active)[column]:
-        return []
-    i = active[:column].sum()
-    try:
-        error = envelope_error(problem, record, column)
-    except FitError as failure:
-        known[i] = False
-        return [f"{poi} has no error: {failure}"]
-    if error is None:
-        known[i] = False
-        return [f"{poi} has no error: the envelope does not rise by 1 within its bounds"]
-    factor = error / math.sqrt(matrix[i, i]) if known[i] else 0.0
-    matrix[i] *= factor
-    matrix[:, i] *= factor
-    matrix[i, i], known[i] = error**2, True
-    return []
+def _notes(problem: Problem, point: Floats, spread: Uncertainties) -> tuple[str, ...]:
+    return *describe(problem, point, spread.errors()), *spread.remarks()
 
 
 def _resting(problem: Problem, point: Floats) -> tuple[str, ...]:

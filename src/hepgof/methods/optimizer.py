@@ -157,7 +157,8 @@ def _minimum(
 def _with_errors(problem: Problem, start: Floats, held: Any) -> tuple[Floats, Floats, Floats]:
     problem = problem.fix({problem.specs[i].name: start[i] for i in held.nonzero()[0]})
     record = fit_observed(problem, start=start)
-    matrix, known = covariance(problem, record)
+    found = covariance(problem, record)
+    matrix, known = found.among(np.arange(record.point.size)), found.known
     errors = np.sqrt(abs(matrix.diagonal()))
     units = np.where(errors > 0, errors, np.inf)
     return record.point, np.where(known, errors, np.nan), matrix / units / units[:, None]

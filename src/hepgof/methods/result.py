@@ -1,9 +1,9 @@
 """What all results have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib import metadata
 from typing import Any, ClassVar, Self
 
@@ -22,6 +22,18 @@ def since(version: int) -> dict[str, int]:
     It loads from those with its default, which must say what they meant.
     """
     return {"since": version}
+
+
+@dataclass
+class Deferred:
+    """The value of a field that is computed when it is first read."""
+
+    compute: Callable[[], Any]
+
+    @cached_property
+    def value(self) -> Any:
+        """What the field holds."""
+        return self.compute()
 
 
 class Result(ABC):

@@ -256,13 +256,14 @@ def unsettled(found: Profile) -> Bools:
 
 
 def envelope_error(problem: Problem, record: ObservedFit, column: int) -> float | None:
-    """Return half the width of the stretch within which the envelope rises by less than 1.
-
-    A side that ends at a bound does not count, and without either there is no error.
-    """
+    """Return half the width of the stretch within which the envelope rises by less than 1."""
     curve = ProfileCurve(problem, column, record.best, rough_error(problem, record, column))
     curve.find_valleys(record.best, 1.0)
-    (stretches,) = curve.segments([1.0])
+    return half_width(curve, curve.segments([1.0])[0])
+
+
+def half_width(curve: ProfileCurve, stretches: list[Segment]) -> float | None:
+    """Return the mean reach of an interval's sides, without those that end at a bound."""
     ends = stretches[0].low, stretches[-1].high
     sides = [abs(end - curve.centre) for end in ends if end not in curve.bounds]
     return sum(sides) / len(sides) if sides else None

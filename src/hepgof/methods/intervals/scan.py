@@ -16,7 +16,7 @@ from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile
 from hepgof.methods.fit import summarise
 from hepgof.methods.intervals.calibration import GRID_TOYS, Calibrator, end_toys, has_few_events
-from hepgof.methods.intervals.curve import ProfileCurve, Segment, unsettled
+from hepgof.methods.intervals.curve import ProfileCurve, Segment, half_width, unsettled
 from hepgof.methods.intervals.members import fit_each_member, member_labels
 from hepgof.methods.intervals.result import Breakdown, ScanResult, rise_for
 from hepgof.methods.measured import released
@@ -122,6 +122,7 @@ def scan(
             failures["the parts of the uncertainty"] = str(error)
     # Without the breakdown, only members that never win for want of any fit need a row.
     lost = {n: (k, m) for n, (k, m) in labels.items() if np.isinf(record.best.members[k][0, m])}
+    width = half_width(curve, solved[ONE_SIGMA]) if ONE_SIGMA in solved else None
     floor = np.where(failed, np.nan, curve.floor)
     return ScanResult(
         parameter=name,
@@ -140,7 +141,7 @@ def scan(
         toy_pvalues=pvalues,
         breakdown=parts,
         members=fit_each_member(problem, record, column, labels if breakdown else lost),
-        fit=summarise(problem, record),
+        fit=summarise(problem, record, widths={name: width}),
         provenance=provenance(
             "scan", problem, seed=seed if toys else None, parameter=name, toys=toys or 0
         ),
