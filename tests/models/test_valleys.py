@@ -67,6 +67,14 @@ def test_scan_shows_both_valleys_and_splits_the_error_of_one():
     assert sum(found.breakdown.total) == pytest.approx(inside[-1] - inside[0], abs=2e-3)
 
 
+def test_an_angle_stays_near_its_start():
+    angle = Floating(0.5, name="angle")
+    data = B + 4 * np.cos(3.5) * LINEAR + 4 * np.sin(3.5) * SQUARE
+    result = hepgof.fit(model(data, (4 * LINEAR, np.cos(angle)), (4 * SQUARE, np.sin(angle))))
+    assert result.deviance < 1e-4
+    assert abs(result.values["angle"]) < 10
+
+
 def test_a_straight_path_costs_no_look():
     (restart,) = compiled(model(B, (SQUARE, np.exp(Floating(1))))).restarts
     assert not restart.looks

@@ -25,6 +25,9 @@ DISTANCES = np.geomspace(1e-4, 1e4, 97)
 EVEN = 65
 """Further positions, spread evenly between the bounds or over five standard deviations."""
 
+MOST_TURNS = 2
+"""Without bounds the look ends after a bin's rate has turned so often: a period repeats."""
+
 MOST_NODES = 8
 TRIED = 2
 """The evaluations and the descents that one parameter may cost a fit."""
@@ -59,6 +62,9 @@ class Look(NamedTuple):
         table = np.hstack([_along(objective, each[None], column, positions)[0] for each in probes])
         finite = (abs(table) < 1e100).all(axis=1)
         positions, table = positions[finite], table[finite]
+        if high - low == np.inf and positions.size:
+            near = _turns(table, int(abs(positions - spec.start).argmin())) <= MOST_TURNS
+            positions, table = positions[near], table[near]
         if positions.size < 3:
             return None
         sizes = np.linalg.norm(table, axis=1, keepdims=True) + 1e-300
@@ -72,6 +78,14 @@ class Look(NamedTuple):
         weights = table @ np.linalg.pinv(table[nodes] / sizes[nodes]) / sizes[nodes].T
         penalty = ((positions - spec.start) / width) ** 2
         return cls(column, positions, positions[nodes], weights, penalty)
+
+
+def _turns(table: Floats, origin: int) -> Ints:
+    """Return the most times that any bin turns between the row `origin` and each row."""
+    steps = np.diff(table, axis=0)
+    signs = np.sign(steps) * (abs(steps) > 1e-12 * abs(table[1:]))
+    counts = np.pad(signs[1:] * signs[:-1] < 0, ((1, 1), (0, 0))).cumsum(axis=0)
+    return np.asarray(abs(counts - counts[origin]).max(axis=1))
 
 
 def _along(objective: Objective, points: Floats, column: int, positions: Floats) -> Floats:
