@@ -139,24 +139,11 @@ class Processes(Component):
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the processes at each row of `values`."""
-        tables, size = self.tables, len(values)
+        size = len(values)
         formulas = [program(values[:, columns]) for program, columns, _ in self.formulas]
-        if formulas:
-            values = np.hstack([values, *(value for value, _ in formulas)])
-        total, local = np.zeros((size, self.bins)), np.zeros((size, self.slots))
         first = np.zeros((size, self.width + len(formulas), self.bins))
         second = np.zeros((size, self.width * self.curved, self.bins))
-        scratch = Scratch(
-            np.empty(len(tables.processes)),
-            np.empty(len(tables.processes)),
-            np.empty(len(tables.nuisances)),
-            np.empty(len(tables.nuisances)),
-            np.empty((tables.widths.size, 2)),
-            np.empty((9, tables.channels[:, 1].max())),
-        )
-        _evaluate(tables, scratch, plain(values), total, first, second, local)
-        if self.multimodal:
-            _clip_totals(self.clips, total, first, second, local)
+        total, local = self._run(True, [values, *(value for value, _ in formulas)], first, second)
         for k, ((_, slopes), (_, _, rows)) in enumerate(zip(formulas, self.formulas, strict=True)):
             first[:, rows] += slopes.transpose(0, 2, 1) * first[:, self.width + k, None]
         return Rates(
@@ -166,6 +153,30 @@ class Processes(Component):
             second if self.curved else None,
             local if self.slots else None,
         )
+
+    def total(self, values: Floats) -> Floats:
+        """Return the rates alone."""
+        formulas = [program(values[:, columns])[0] for program, columns, _ in self.formulas]
+        none = np.empty((len(values), 0, self.bins))
+        return self._run(False, [values, *formulas], none, none)[0]
+
+    def _run(
+        self, derive: bool, inputs: list[Floats], first: Floats, second: Floats
+    ) -> tuple[Floats, Floats]:
+        tables, values = self.tables, plain(np.hstack(inputs))
+        total, local = np.zeros((len(values), self.bins)), np.zeros((len(values), self.slots))
+        scratch = Scratch(
+            np.empty(len(tables.processes)),
+            np.empty(len(tables.processes)),
+            np.empty(len(tables.nuisances)),
+            np.empty(len(tables.nuisances)),
+            np.empty((tables.widths.size, 2)),
+            np.empty((9, tables.channels[:, 1].max())),
+        )
+        _evaluate(tables, scratch, derive, values, total, first, second, local)
+        if self.multimodal:
+            _clip_totals(self.clips, total, first, second, local)
+        return total, local
 
     def restarts(
         self, values: Floats, counts: Floats, expected: Floats
@@ -295,7 +306,7 @@ def _store(place: Ints, b: int, derivative: float, first: Floats, local: Floats)
     """Add the derivative of one bin to the place of its parameter."""
     if place[1] < 0:
         local[-1 - place[1]] += derivative
-    else:
+    elif first.size:
         first[place[1], b] += derivative
 
 
@@ -449,6 +460,7 @@ def _clip_totals(clips: Clips, total: Floats, first: Floats, second: Floats, loc
 def _evaluate(
     tables: Tables,
     work: Scratch,
+    derive: bool,
     values: Floats,
     totals: Floats,
     firsts: Floats,
@@ -487,6 +499,8 @@ def _evaluate(
                     _store(tables.own[k], start + b, derivative, first, local)
                 for b in range(bins):
                     rates[b] += scale * content[b]
+                if not derive:
+                    continue
                 _add_morphs(tables, work, p, start, bins, first, second)
 
                 # From here on `content` is the derivative in the normalisation.
