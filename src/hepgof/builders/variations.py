@@ -59,17 +59,22 @@ def _replaced(channel: Channel, background: Any) -> tuple[Channel, Addition]:
     return with_background(rest, {name: background}, channel.grid)
 
 
-def channel_alone(problem: Problem, name: str, counts: Floats) -> Problem:
-    """Return one channel as a model of its own, with other counts in its visible bins."""
+def with_controls(problem: Problem, name: str) -> list[Channel]:
+    """Return a channel, and after it the fail region whose yields its factor carries, if any."""
     part = problem.parts[problem.channels.index(name)]
-    if part.carried:
-        raise InputError(
-            f"the transfer factor of {name!r} cannot be chosen again from that region alone: "
-            "study its envelope without rebuild"
-        )
-    needed = part.parameters
+    carried = {each for factor in part.carried for each in factor.parameters}
+    return [part, *(p for p in problem.parts if not p.grid and carried & p.parameters)]
+
+
+def channel_alone(problem: Problem, name: str, counts: Floats) -> Problem:
+    """Return one channel and its fail region as a model, with new `counts` in the visible bins.
+
+    The `counts` run over all bins of `problem`.
+    """
+    parts = with_controls(problem, name)
+    needed = {each for part in parts for each in part.parameters}
     return Problem(
-        [replace(part, observed=np.where(part.blind, 0, counts))],
+        [replace(p, observed=np.where(p.blind, 0, counts[problem.slices[p.name]])) for p in parts],
         [spec for spec in problem.specs if spec.name in needed],
         pois=[name for name in problem.pois if name in needed],
         choices=[choice for choice in problem.choices if choice.name == name],

@@ -165,6 +165,7 @@ def bias(job: Any, penalties: list[str], rebuild: bool, **settings: Any) -> Any:
         injected=settings.pop("injected") or None,
         penalties=map(number_or_word, penalties),
         rebuild=job.family_functions(next(iter(job.histograms))) if rebuild else None,
+        rule=job.rule if rebuild else None,
         fixed=job.fixed,
         **settings,
         **job.toy_options,

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -15,16 +15,15 @@ from hepgof.builders.blinding import unblinded
 from hepgof.builders.combine import ModelLike, as_problem, require_same_data
 from hepgof.builders.variations import (
     background_channels,
-    channel_alone,
     with_backgrounds,
 )
 from hepgof.errors import FitError, InputError, unknown
 from hepgof.fitting.observed import fit_observed
+from hepgof.methods.bias.rebuilding import rebuilders
 from hepgof.methods.bias.result import BiasRow, BiasStudy
-from hepgof.methods.bias.toys import BiasToys, Procedure
+from hepgof.methods.bias.toys import BiasToys
 from hepgof.methods.measured import released
 from hepgof.methods.result import provenance
-from hepgof.methods.selection.envelope import build_envelope
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import read_penalty
 from hepgof.models.fingerprint import fingerprint
@@ -46,7 +45,8 @@ def bias_study(
     singles: bool = False,
     penalties: Iterable[float | str] = (),
     pull: str = "facing",
-    rebuild: Procedure | Iterable[Any] | None = None,
+    rebuild: Callable[[Any], Any] | Iterable[Any] | None = None,
+    rule: str | None = None,
     seed: int = 0,
     fixed: Mapping[str, float | None] | None = None,
     blind: Blind = None,
@@ -81,6 +81,10 @@ def bias_study(
         Also repeat the choice of the background inside each toy. This is a function from
         a toy's ``(counts, edges)`` to a shape or an `Envelope`; or a list of families, for
         `build_envelope` with asymptotic p-values, and with the model's signal and blind bins.
+        In several dimensions ``edges`` is a list, as from `numpy.histogramdd`, and the families
+        climb a grid. For a transfer factor the function gets two such pairs: pass and fail.
+    rule
+        The rule of `build_envelope` for a list of families in `rebuild`.
     model, toys, seed, fixed, blind, **running
         As for `gof`.
 
@@ -107,7 +111,7 @@ def bias_study(
         )
     bounds = _bounds(problem, parameter, None if injected is None else strengths)
     penalties = [read_penalty(each) for each in penalties]
-    procedures = {} if rebuild is None else _procedures(problem, rebuild)
+    procedures = rebuilders(problem, rebuild, rule)
 
     rows: list[BiasRow] = []
     failures = {}
@@ -216,30 +220,6 @@ def _fits(problem: Problem, penalties: Sequence[Any], singles: bool) -> dict[str
         label = penalty if isinstance(penalty, str) else f"{penalty:g}"
         fits[f"envelope, penalty {label}"] = problem.variant(choices=choices)
     return fits | {name: _with_member(problem, name) for name in _members(problem) if singles}
-
-
-def _procedures(problem: Problem, rebuild: Procedure | Iterable[Any]) -> dict[str, Procedure]:
-    parts = [part for part in problem.parts if part.grid]
-    if not parts or not problem.counted.all():
-        raise InputError("rebuild needs histograms with a fitted background")
-    if callable(rebuild):
-        return {part.name: rebuild for part in parts}
-    families = list(rebuild) if isinstance(rebuild, Iterator) else rebuild
-    penalty = problem.choices[0].penalty if problem.choices else 1.0
-
-    def default(name: str) -> Procedure:
-        def procedure(toy: tuple[Floats, Floats]) -> Any:
-            alone = channel_alone(problem, name, toy[0])
-            return build_envelope(
-                lambda shape: with_backgrounds(alone, {name: shape}),
-                families,
-                penalty=penalty,
-                toys=0,
-            ).envelope
-
-        return procedure
-
-    return {part.name: default(part.name) for part in parts}
 
 
 def _row(

@@ -19,8 +19,8 @@ from hepgof.models.translation import translate
 from hepgof.shapes import Shape
 from hepgof.toys.blocks import Outcome
 
-Procedure = Callable[[Any], Any]
-"""Chooses a background for a toy's ``(counts, edges)``."""
+Procedure = Callable[[Floats], Any]
+"""Chooses one channel's background from a toy's counts in all bins."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +93,9 @@ class BiasToys:
 
     def _rebuilt(self, problem: Problem, row: Floats) -> list[tuple[Floats, list[str]]]:
         """Measure one toy with the backgrounds that it chooses itself; nothing if it has none."""
-        counts, parts = np.nan_to_num(row), {part.name: part for part in problem.parts}
+        counts = np.nan_to_num(row)
         try:
-            chosen = {
-                name: procedure((counts[problem.slices[name]], parts[name].axes[0].edges))
-                for name, procedure in self.procedures.items()
-            }
+            chosen = {name: procedure(counts) for name, procedure in self.procedures.items()}
         except FitError:
             return []
         if any(each is None for each in chosen.values()):

@@ -198,7 +198,8 @@ def compare(
         Models or workspaces. They may have no free parameter at all.
     nested
         Whether the alternative contains the null. By default it does if it has more
-        free parameters and can reproduce the null's fitted prediction.
+        free parameters and can reproduce the null's prediction, as fitted to the data and
+        to a few toys. So orders ``(2, 1)`` contain ``(2, 0)`` and ``(1, 1)``, but not ``(0, 2)``.
     blind
         Bins to hide in both models, as for `gof`. They are compared on the others.
     fixed

@@ -22,6 +22,10 @@ from hepgof.toys.pvalues import DEVIANCE_TIE
 CONTAINED = 1e-4
 """A model contains another if it fits that one's expectation with a smaller deviance."""
 
+PROBES = 3
+"""A term that the data do not need is fitted as good as 0 in 1% of datasets, and then a model
+that lacks it seems to contain it. So the fits to this many toys must be contained as well."""
+
 AT_BOUND = 0.05
 """If more toys than this gain nothing, the drop is no chi-square: that has under 1% there."""
 
@@ -104,12 +108,14 @@ def contains(
     if larger.ndof(record.point) >= smaller.ndof(smaller_record.point):
         return False
     point = smaller_record.best.values
-    data = translate(smaller.asimov(point), smaller, larger)
-    starts = np.vstack([record.best.values, embedded(larger, smaller, point)])
-    return bool(
-        profile(larger, data, starts).deviance.min()
-        < CONTAINED + smaller.objective(point, smaller.asimov(point)).deviance[0]
-    )
+    # A fixed seed, since nesting is a fact about the models.
+    probes = profile(smaller, smaller.draw(np.random.default_rng(0), point, PROBES), point)
+    points = np.vstack([point, probes.values[probes.converged]])
+    own = smaller.asimov(points)
+    data = translate(own, smaller, larger)
+    starts = np.vstack([record.best.values.repeat(len(data), 0), embedded(larger, smaller, points)])
+    reached = profile(larger, np.vstack([data, data]), starts).deviance.reshape(2, -1).min(axis=0)
+    return bool((reached < CONTAINED + smaller.objective(points, own).deviance).all())
 
 
 def fits_worse(record: ObservedFit, other: ObservedFit) -> bool:
