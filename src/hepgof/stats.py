@@ -324,6 +324,12 @@ def run_counts(n: Floats, nu: Floats, result: Floats) -> None:
         result[row, 2] = pairs * (pairs - size) / (size * size * (size - 1)) if pairs else 0.0
 
 
+@routine
+def next_width(width: int, bins: int) -> int:
+    """Return the width of the next windows to try; more than `bins` after the whole range."""
+    return bins + 1 if width == bins else min(max(width + 1, width * 5 // 4), bins)
+
+
 @kernel
 def scan_windows(n: Floats, nu: Floats, result: Floats) -> None:
     """Fill each row of `result` with its largest window. `n` and `nu` are overwritten."""
@@ -345,5 +351,5 @@ def scan_windows(n: Floats, nu: Floats, result: Floats) -> None:
                     deviance = poisson_deviance(events, rate)
                     if deviance > best:
                         best, start, stop = deviance, b, end
-            width = bins + 1 if width == bins else min(max(width + 1, width * 5 // 4), bins)
+            width = next_width(width, bins)
         result[row, 0], result[row, 1], result[row, 2] = best, start, stop

@@ -24,6 +24,7 @@ from hepgof.methods.gof.statistics import (
     Statistics,
     Tester,
     Tests,
+    is_fail_region,
     read_tests,
 )
 from hepgof.methods.intervals.members import DENSE
@@ -58,6 +59,9 @@ def gof(
     Counts and auxiliary data are drawn from the model as fitted to the data, and each
     toy is fitted as the data were, envelopes included. All tests, in total and by
     channel, share these toys. The statistics are defined in `hepgof.stats`.
+
+    In a channel with several axes, KS and AD compare the projections on each axis, the runs
+    are counted along every row and column, and the windows are rectangles.
 
     Parameters
     ----------
@@ -97,7 +101,8 @@ def gof(
     check_toys(toys, seed, running)
     problem = as_problem(model, data, fixed, blind=blind, likelihood=likelihood)
     tester = Tester(problem, read_tests(tests))
-    if (kept := toys * sum(1 + len(parts) for parts in tester.channels.values())) > MAX_KEPT:
+    columns = (1 + len(tester.channels[t]) + len(tester.directions[t]) for t in tester.tests)
+    if (kept := toys * sum(columns)) > MAX_KEPT:
         raise InputError(
             f"{toys:,} toys give {kept:,} statistics over tests and channels; the limit is "
             f"{MAX_KEPT:,}"
@@ -128,6 +133,7 @@ def gof(
     return GofResult(
         tests=totals,
         channels=channels,
+        along=_along(tester, observed, outcome, failed),
         constraint_deviance=float(observed.constraint[0]),
         window=_window(tester, observed),
         bin_significances={name: alone[bins] for name, bins in problem.cells.items()} | exact,
@@ -212,18 +218,36 @@ def _tests(
             asymptotic, reason = None, "the unbinned channels are left out"
         elif name in CHI_SQUARES and asymptotic is not None and not outcome and sparse:
             reason = f"most bins expect under {DENSE} events: trust only toys"
+        elif tester.directions[name]:
+            # Rows and columns share their bins, so the variances of their runs do not add.
+            asymptotic = None
         totals[name] = assess(name, values[0, 0], samples[0], failed, asymptotic, reason)
         for i, part in enumerate(tester.channels[name], 1):
             channels[part.name][name] = assess(name, values[0, i], samples[i], failed)
     return totals, channels
 
 
+def _along(
+    tester: Tester, observed: Statistics, outcome: Outcome | None, failed: int
+) -> dict[str, list[dict[str, Test]]]:
+    """Return the tests along each axis, for the channels that have several."""
+    found: dict[str, list[dict[str, Test]]] = {}
+    for name, directions in tester.directions.items():
+        for i, (part, axis) in enumerate(directions, 1 + len(tester.channels[name])):
+            samples = outcome.stacked[f"test {name}"][:, i] if outcome else np.empty(0)
+            tests = found.setdefault(part.name, [{} for _ in part.axes])[axis]
+            tests[name] = assess(name, observed.values[name][0, i], samples, failed)
+    return found
+
+
 def _absent(test: str, parts: Sequence[Channel]) -> Test:
     """Say why a test would not apply to some channels."""
     if test in CHI_SQUARES + ORDERED and not any(test in p.likelihood.tests for p in parts):
         return Test(reason=f"does not apply to the {parts[0].likelihood.name} likelihood")
+    if test == "runs" and all(map(is_fail_region, parts)):
+        return Test(reason="the signs in a fail region only mirror those in its pass regions")
     if test in ORDERED:
-        return Test(reason="needs a one-dimensional channel with more than one bin")
+        return Test(reason="needs a channel with more than one bin")
     return Test(reason="no bin is used")
 
 
@@ -252,16 +276,26 @@ def _window(tester: Tester, observed: Statistics) -> WindowPlace | None:
     if "window" not in observed.values:
         return None
     best = int(observed.values["window"][0, 1:].argmax())
-    part, (start, stop) = tester.channels["window"][best], observed.windows[best][0].astype(int)
-    bins = tester.used[part.name].nonzero()[0][start:stop]
+    part, ends = tester.channels["window"][best], observed.windows[best][0].astype(int)
+    used, shape = tester.used[part.name], [*map(len, part.axes)]
+    if len(shape) == 1:
+        bins = used.nonzero()[0][slice(*ends)]
+    else:
+        sides = tuple(slice(*each) for each in ends.reshape(-1, 2))
+        inside = np.arange(used.size).reshape(shape)[sides]
+        # Where the fit is exact, no rectangle stands out from one without a used bin.
+        bins = inside[used[inside]] if used[inside].any() else used.nonzero()[0]
     expected = observed.expected[0, tester.problem.slices[part.name]]
-    first, last, edges = int(bins[0]), int(bins[-1]) + 1, part.axes[0].edges
+    spans = [(int(each.min()), int(each.max()) + 1) for each in np.unravel_index(bins, shape)]
+    ranges = [
+        (float(axis.edges[start]), float(axis.edges[stop]))
+        for axis, (start, stop) in zip(part.axes, spans, strict=True)
+    ]
     return WindowPlace(
         part.name,
-        first,
-        last,
-        float(edges[first]),
-        float(edges[last]),
+        *spans[0],
+        *ranges[0],
         float(part.observed[bins].sum()),
         float(expected[bins].sum()),
+        tuple(ranges[1:]),
     )

@@ -11,8 +11,8 @@ from scipy import special
 from hepgof.arrays import Floats, Ints
 from hepgof.errors import unknown
 from hepgof.methods.fit import FitResult
-from hepgof.methods.gof.statistics import ALIASES, CHI_SQUARES
-from hepgof.methods.result import Provenance, Result
+from hepgof.methods.gof.statistics import ALIASES, CHI_SQUARES, DIRECTED
+from hepgof.methods.result import Provenance, Result, since
 from hepgof.tables import Table, interval, number
 from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail
 
@@ -86,6 +86,13 @@ def _oriented(name: str, statistic: float, samples: Floats) -> tuple[Floats, flo
 class WindowPlace:
     """Where the window test found its largest deviation: bins ``start:stop`` of a channel.
 
+    Attributes
+    ----------
+    start, stop, low, high
+        The bins and the edges on the channel's first axis.
+    across
+        For a rectangle, its ``(low, high)`` on each further axis.
+
     Examples
     --------
     >>> edges = [0, 1, 2, 3]
@@ -102,6 +109,7 @@ class WindowPlace:
     high: float
     observed: float
     expected: float
+    across: tuple[tuple[float, float], ...] = field(default=(), metadata=since(2))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,6 +120,9 @@ class GofResult(Result):
     ----------
     channels
         Each channel's tests. Its chi-squares leave out the constraints.
+    along
+        For each channel with several axes, the KS, AD and runs tests along each of them:
+        ``result.along["pass"][0]["ks"]``.
     constraint_deviance
         The part of the saturated statistic that comes from the constraints.
     window
@@ -141,6 +152,7 @@ class GofResult(Result):
     failed_data: Floats
     fit: FitResult
     provenance: Provenance
+    along: dict[str, list[dict[str, Test]]] = field(default_factory=dict, metadata=since(2))
 
     derived = ("pvalue", "pvalue_interval", "ndof", "failed", "residuals")
 
@@ -230,6 +242,10 @@ class GofResult(Result):
             self,
             tests=joined([run.tests for run in runs]),
             channels={c: joined([run.channels[c] for run in runs]) for c in self.channels},
+            along={
+                c: [joined(axis) for axis in zip(*(run.along[c] for run in runs), strict=True)]
+                for c in self.along
+            },
             bin_ranks={
                 c: np.sum([run.bin_ranks[c] for run in runs], axis=0) for c in self.bin_ranks
             },
@@ -238,7 +254,7 @@ class GofResult(Result):
         )
 
     def tables(self) -> list[Table]:
-        """Return the table of the tests and, with several channels, their p-values."""
+        """Return the table of the tests and, with several channels or axes, their p-values."""
         rows = [
             (
                 name,
@@ -262,6 +278,18 @@ class GofResult(Result):
                 for c, tests in self.channels.items()
             ]
             tables.append(Table("P-values by channel", ("channel", *run), by_channel))
+        if self.along and self.toys:
+            run = [name for name in self.tests if name in DIRECTED]
+            by_axis = [
+                (
+                    channel,
+                    self.fit.channels[channel].axes[i].name or str(i),
+                    *(number(tests.get(name, Test()).pvalue, 3) for name in run),
+                )
+                for channel, axes in self.along.items()
+                for i, tests in enumerate(axes)
+            ]
+            tables.append(Table("P-values by axis", ("channel", "axis", *run), by_axis))
         return tables
 
     def _heading(self) -> list[str]:
@@ -297,8 +325,10 @@ class GofResult(Result):
                     "too large?"
                 )
         if place := self.window:
+            ranges = ((place.low, place.high), *place.across)
+            where = " and ".join(f"from {low:g} to {high:g}" for low, high in ranges)
             notes.append(
                 f"window: {number(place.observed)} observed and {number(place.expected)} expected "
-                f"from {place.low:g} to {place.high:g} in {place.channel}"
+                f"{where} in {place.channel}"
             )
         return notes

@@ -8,6 +8,10 @@ import numpy as np
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
+from hepgof.methods.gof import planes
+from hepgof.models.channel import Channel
+from hepgof.models.factors.transferred import Yields
+from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.problem import Problem
 
 Statistic: TypeAlias = Callable[[Floats, Floats], Any]
@@ -16,6 +20,8 @@ Tests: TypeAlias = str | Statistic | Iterable[str | Statistic] | Mapping[str, st
 DEFAULT_TESTS = ("saturated", "ks", "ad", "runs")
 CHI_SQUARES = ("saturated", "pearson", "neyman")
 ORDERED = ("ks", "ad", "runs", "window")
+DIRECTED = ("ks", "ad", "runs")
+"""In several dimensions, these are made along each axis and summed."""
 ALIASES = {"chi2": "saturated"}
 """For Gaussian measurements, the saturated statistic is the chi-square."""
 
@@ -49,16 +55,22 @@ class Statistics(NamedTuple):
     Attributes
     ----------
     values
-        For each test that applies, shape ``(batch, 1 + channels)``: the total, then
-        each channel in `Tester.channels`.
+        For each test that applies, shape ``(batch, 1 + channels + directions)``: the total,
+        each channel in `Tester.channels`, then each axis in `Tester.directions`.
     windows
-        For each of those channels, where its largest window starts and stops.
+        For each of those channels, where its largest window starts and stops: among the
+        used bins of a single axis, or else among all bins of each axis.
     """
 
     values: dict[str, Floats]
     constraint: Floats
     expected: Floats
     windows: list[Floats]
+
+
+def is_fail_region(part: Channel) -> bool:
+    """Say whether a channel is the one with a free yield in each bin, for a transfer factor."""
+    return not part.carried and any(isinstance(f, Yields) for t in part.terms for f in t.factors)
 
 
 class Tester:
@@ -73,11 +85,17 @@ class Tester:
                 for part in problem.parts
                 if self.used[part.name].any()
                 and (function or test in part.likelihood.tests)
-                and (
-                    test not in ORDERED or (len(part.axes) == 1 and self.used[part.name].sum() > 1)
-                )
+                and (test not in ORDERED or self.used[part.name].sum() > 1)
+                # Its signs mirror those in pass, and are rounding errors where that is blind.
+                and not (test == "runs" and is_fail_region(part))
             ]
             for test, function in tests.items()
+        }
+        self.directions = {
+            test: [(p, axis) for p in parts if len(p.axes) > 1 for axis in range(len(p.axes))]
+            if test in DIRECTED
+            else []
+            for test, parts in self.channels.items()
         }
 
     def __call__(self, points: Floats, data: Floats) -> Statistics:
@@ -107,25 +125,33 @@ class Tester:
                     [_apply(function, test, n[:, u], nu[:, u]) for n, nu, u in places]
                 )
                 continue
-            each = np.array(
-                [
-                    likelihoods[p.name].statistic(test, *pairs[p.name], self.used[p.name])
-                    for p in parts
-                ]
-            )
-            if test == "runs":
-                rows = stats.Runs(
-                    *np.concatenate([each.sum(axis=0)[None], each]).transpose(2, 0, 1)
-                ).z
-            elif test == "window":
-                rows = np.vstack([each[:, :, 0].max(axis=0), each[:, :, 0]])
-                found.windows.extend(each[:, :, 1:])
+            by_channel, by_axis = [], []
+            for part in parts:
+                own, axes = self._of_channel(test, part, likelihoods[part.name], *pairs[part.name])
+                by_channel.append(own)
+                by_axis.extend(axes)
+            if test == "window":
+                deviances = np.array([each[:, 0] for each in by_channel])
+                rows = np.vstack([deviances.max(axis=0), deviances])
+                found.windows.extend(each[:, 1:] for each in by_channel)
             else:
-                rows = np.vstack(
-                    [each.sum(axis=0) + (constraint if test in CHI_SQUARES else 0), each]
-                )
-            found.values[test] = rows.T
+                total = np.sum(by_channel, axis=0) + (constraint if test in CHI_SQUARES else 0)
+                rows = np.array([total, *by_channel, *by_axis])
+            found.values[test] = (stats.Runs(*rows.T).z) if test == "runs" else rows.T
         return found
+
+    def _of_channel(
+        self, test: str, part: Channel, likelihood: Likelihood, data: Floats, expected: Floats
+    ) -> tuple[Floats, list[Floats]]:
+        """Return a channel's statistic and, if it is a sum over several axes, its parts."""
+        used = self.used[part.name]
+        if test not in ORDERED or len(part.axes) == 1:
+            return likelihood.statistic(test, data, expected, used), []
+        n, nu = planes.on_axes(test, part, data, expected, used)
+        if test == "window":
+            return planes.largest_rectangle(n, nu), []
+        by_axis = [planes.along(test, n, nu, axis) for axis in range(len(part.axes))]
+        return np.sum(by_axis, axis=0), by_axis
 
     def pulls(self, data: Floats, expected: Floats) -> Floats:
         """Return each bin's ``data - expected``, in standard deviations."""
