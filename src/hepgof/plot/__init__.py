@@ -6,7 +6,10 @@ shows anything from a blind bin, and none computes a fit.
 
 from hepgof.plot.catalogue import figures
 from hepgof.plot.distributions import comparison, gof, pvalues, significance, step
+from hepgof.plot.grids import order_grid
 from hepgof.plot.inference import limit, limits, local_pvalues, scan
+from hepgof.plot.maps import factor, residuals
+from hepgof.plot.projections import projection
 from hepgof.plot.spectra import cumulatives, fit, members, orders
 from hepgof.plot.studies import bias, bias_matrix, coverage, nuisances, spurious
 
@@ -16,6 +19,7 @@ __all__ = [
     "comparison",
     "coverage",
     "cumulatives",
+    "factor",
     "figures",
     "fit",
     "gof",
@@ -24,8 +28,11 @@ __all__ = [
     "local_pvalues",
     "members",
     "nuisances",
+    "order_grid",
     "orders",
+    "projection",
     "pvalues",
+    "residuals",
     "scan",
     "significance",
     "spurious",

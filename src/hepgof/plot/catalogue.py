@@ -8,12 +8,13 @@ from typing import Any
 
 import matplotlib.style
 import mplhep
+import numpy as np
 from matplotlib.figure import Figure
 
 from hepgof.errors import unknown
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.methods.fit import FitResult
+from hepgof.methods.fit import ChannelFit, FitResult
 from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
@@ -24,11 +25,14 @@ from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot import distributions, inference, spectra, studies
+from hepgof.plot import distributions, grids, inference, maps, projections, spectra, studies
 from hepgof.plot.view import fit_of
 
 MOST_CHANNELS = 12
 """Of more channels than this, those that fit worst are drawn."""
+
+FEW_CHANNELS, MOST_SLICES = 4, 10
+"""Beyond these, the further views of each channel would swamp a report."""
 
 Drawing = Callable[..., Any]
 
@@ -61,12 +65,13 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
             yield from _figures(result.gof)
             yield from _figures(result.selection)
         case Selection():
-            yield "orders", partial(spectra.orders, result)
+            yield _of_orders(result)
             if result.leading.step.samples.size:
                 yield "toys of the step", partial(distributions.step, result)
         case EnvelopeSelection():
             for family, selection in result.selections.items():
-                yield f"orders of {family}", partial(spectra.orders, selection)
+                title, drawing = _of_orders(selection)
+                yield f"{title} of {family}", drawing
         case Comparison() if result.null_samples.size:
             yield "likelihood ratio", partial(distributions.comparison, result)
         case ScanResult():
@@ -93,6 +98,12 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                 yield "limits", partial(inference.limits, result)
 
 
+def _of_orders(result: Selection) -> tuple[str, Drawing]:
+    if grids.on_grid(result):
+        return "grid of orders", partial(grids.order_grid, result)
+    return "orders", partial(spectra.orders, result)
+
+
 def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
     fit = fit_of(result)
     tests = result.channels if isinstance(result, GofResult) else {}
@@ -100,12 +111,41 @@ def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
     if tests and len(names) > MOST_CHANNELS:
         names = [name for name in result.worst_channels() if name in names]
     for name in names[:MOST_CHANNELS]:
+        channel, few = fit.channels[name], len(names) <= FEW_CHANNELS
         yield f"fit in {name}", partial(spectra.fit, result, name)
+        if channel.factor is not None and len(channel.axes) <= 2:
+            yield f"transfer factor of {name}", partial(maps.factor, result, name)
+        if len(channel.axes) == 2:
+            yield f"residuals in {name}", partial(maps.residuals, result, name)
+        if few and (len(channel.axes) > 1 or channel.factor is not None):
+            yield from _stacks(fit, name)
         ordered = (tests.get(name, {}).get(test) for test in ("ks", "ad"))
-        if len(names) <= 4 and any(each and each.statistic is not None for each in ordered):
-            yield f"cumulatives in {name}", partial(spectra.cumulatives, result, name)
+        if few and any(each and each.statistic is not None for each in ordered):
+            for axis, along in enumerate(_directions(channel)):
+                drawing = partial(spectra.cumulatives, result, name, axis=axis)
+                yield f"cumulatives in {name}{along}", drawing
     if fit.constraints:
         yield "nuisance pulls", partial(studies.nuisances, fit)
+
+
+def _directions(channel: ChannelFit) -> list[str]:
+    """Return what tells a channel's axes apart in a title."""
+    names = [axis.name or f"axis {i}" for i, axis in enumerate(channel.axes)]
+    return [f" along {name}" for name in names] if len(names) > 1 else [""]
+
+
+def _stacks(fit: FitResult, name: str) -> Iterator[tuple[str, Drawing]]:
+    """Yield each projection and, in a pass region, the slices along the axis with more bins."""
+    channel, stack = fit.channels[name], partial(projections.projection, fit, name)
+    for axis, along in enumerate(_directions(channel)):
+        yield f"stack in {name}{along}", partial(stack, axis=axis)
+    if len(channel.axes) == 2 and channel.factor is not None:
+        shape = [*map(len, channel.axes)]
+        axis = int(shape[1] > shape[0])
+        edges, filled = channel.axes[1 - axis].edges, channel.used.reshape(shape).any(axis=axis)
+        for i in np.flatnonzero(filled) if filled.sum() <= MOST_SLICES else ():
+            title = f"slice of {name} from {edges[i]:g} to {edges[i + 1]:g}"
+            yield title, partial(stack, axis=axis, at=edges[i])
 
 
 def read_style(style: str | None) -> Any:

@@ -12,6 +12,7 @@ from hepgof.errors import InputError, unknown
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
+from hepgof.methods.selection.families import Order
 from hepgof.methods.selection.orders import Selection
 from hepgof.plot.canvas import axes, colour, legend, name_rows, text
 
@@ -118,7 +119,7 @@ def pvalues(result: GofResult, *, ax: Any = None) -> Any:
     return ax
 
 
-def step(result: Selection, order: int | None = None, *, ax: Any = None) -> Any:
+def step(result: Selection, order: Order | None = None, *, ax: Any = None) -> Any:
     """Draw the toys of the step up from `order`; by default from the chosen one.
 
     Examples

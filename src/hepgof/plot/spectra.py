@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from hepgof.errors import InputError
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.selection.orders import Selection
 from hepgof.plot.canvas import axes, colour, legend, panel_below, text
+from hepgof.plot.projections import Projection
 from hepgof.plot.view import View, fit_of
 
 
@@ -50,10 +50,12 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
     return ax
 
 
-def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+def cumulatives(
+    result: Any, channel: str | None = None, *, axis: int | str = 0, ax: Any = None
+) -> Any:
     """Draw the two cumulatives that the KS and AD tests compare, over their difference.
 
-    The arguments are those of `fit`.
+    The arguments are those of `projection`.
 
     Examples
     --------
@@ -62,14 +64,10 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
     >>> [text.get_text() for text in ax.get_legend().texts]
     ['Data', 'Fit', 'Largest distance']
     """
-    view, ax = View(fit_of(result).channels, channel), axes(ax)
-    found = view.channel
-    if view.points or len(found.axes) > 1:
-        raise InputError(f"channel {view.name!r} has no cumulative: that needs counts on one axis")
+    seen = Projection(fit_of(result), channel, axis)
+    view, found, ax = seen.view, seen.channel, axes(ax)
     lower, edges = panel_below(ax, "Data - fit"), found.axes[0].edges
-    data, model = (
-        np.append(0, np.cumsum(each * found.used)) for each in (found.observed, found.expected)
-    )
+    data, model = (np.append(0, np.cumsum(each)) for each in (found.observed, found.expected))
     data, model = data / (data[-1] or 1), model / (model[-1] or 1)
     ax.plot(edges, data, color="black", label="Data")
     ax.plot(edges, model, color=colour(0), linestyle="--", label="Fit")
@@ -79,7 +77,7 @@ def cumulatives(result: Any, channel: str | None = None, *, ax: Any = None) -> A
     ax.plot([], [], color=colour(1), linewidth=3, label="Largest distance")
     ax.set_ylabel("Cumulative share")
     view.finish(ax, lower, counts=False)
-    legend(ax, text(view.name))
+    legend(ax, seen.title)
     return ax
 
 

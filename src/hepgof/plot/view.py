@@ -21,15 +21,21 @@ def fit_of(result: Any) -> FitResult:
     return result if isinstance(result, FitResult) else result.fit
 
 
+def pick_channel(channels: Mapping[str, ChannelFit], name: str | None) -> tuple[str, ChannelFit]:
+    """Return the channel called `name`, or else the first that is not all blind."""
+    if name is None:
+        name = next(each for each, channel in channels.items() if channel.used.any())
+    if name not in channels:
+        raise unknown("channel", name, channels)
+    return name, channels[name]
+
+
 class View:
     """A channel on one axis. Unbinned events are grouped, and several axes are unrolled."""
 
     def __init__(self, channels: Mapping[str, ChannelFit], name: str | None) -> None:
-        visible = (each for each, channel in channels.items() if channel.used.any())
-        self.name = next(visible) if name is None else name
-        if self.name not in channels:
-            raise unknown("channel", name, channels)
-        self.channel = channel = channels[self.name]
+        self.name, channel = pick_channel(channels, name)
+        self.channel = channel
         size, flat = channel.observed.size, len(channel.axes) == 1
         self.points = channel.holds_points
         self.starts = np.arange(size)

@@ -1,0 +1,101 @@
+"""Maps over two axes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Rectangle
+
+from hepgof.arrays import Floats
+from hepgof.errors import InputError
+from hepgof.methods.fit import ChannelFit
+from hepgof.methods.gof.result import GofResult
+from hepgof.plot.canvas import axes, axis_label, colour, legend, text
+from hepgof.plot.view import View, fit_of, pick_channel
+
+BLIND = "0.75"
+"""Darker than the middle of the residuals' colours."""
+
+
+def factor(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the fitted transfer factor: a map over two axes, or steps over one.
+
+    Blind bins are grey, and those that are not valid are left empty.
+
+    Parameters
+    ----------
+    result
+        A fit of a `transfer_factor` model, or a result that holds one.
+    channel
+        A pass region; by default the first that is not all blind.
+
+    Examples
+    --------
+    >>> edges = [0, 1, 2, 3, 4]
+    >>> passing, failing = ([100, 120, 90, 40], edges), ([1000, 600, 300, 100], edges)
+    >>> result = hepgof.fit(hepgof.transfer_factor(passing, failing, factor=Polynomial(1)))
+    >>> hepgof.plot.factor(result).get_ylabel()
+    'Transfer factor'
+    """
+    channels: Mapping[str, ChannelFit] = fit_of(result).channels
+    passing = (n for n, each in channels.items() if each.factor is not None and each.used.any())
+    name, found = pick_channel(channels, channel or next(passing, None))
+    if found.factor is None:
+        raise InputError(f"channel {name!r} has no transfer factor")
+    if len(found.axes) > 1:
+        return _map(ax, name, found, found.factor, "Transfer factor", cmap="viridis")
+    view, ax = View(channels, name), axes(ax)
+    values = np.where(found.used, found.factor, np.nan)
+    ax.stairs(values, view.edges, baseline=None, color=colour(0), linewidth=2, label=text(name))
+    view.finish(ax, ax, counts=False)
+    ax.set_ylabel("Transfer factor")
+    legend(ax)
+    return ax
+
+
+def residuals(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+    """Draw the residuals of a channel with two axes as a map.
+
+    The arguments and the residuals are those of `fit`. If the window test found its rectangle
+    in this channel, that is outlined. Blind bins are grey.
+
+    Examples
+    --------
+    >>> import hist
+    >>> axes = hist.axis.Regular(3, 0, 3, name="x"), hist.axis.Regular(2, 0, 2, name="y")
+    >>> data = hist.Hist(*axes, data=np.array([[9.0, 12], [20, 17], [31, 29]]))
+    >>> result = hepgof.fit(hepgof.spectrum(data, background=Polynomial((1, 0))))
+    >>> ax = hepgof.plot.residuals(result)
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('x', 'y')
+    """
+    channels = fit_of(result).channels
+    name, found = pick_channel(channels, channel)
+    tested = isinstance(result, GofResult)
+    values = result.residuals[name] if tested else View(channels, name).residuals(found.expected)
+    reach = max(3.0, abs(values[found.used]).max(initial=0))
+    ax = _map(ax, name, found, values, "Residual", cmap="RdBu_r", vmin=-reach, vmax=reach)
+    if tested and (place := result.window) and place.channel == name:
+        ((bottom, top),) = place.across
+        size = place.high - place.low, top - bottom
+        ax.add_patch(Rectangle((place.low, bottom), *size, fill=False, linewidth=2, color="black"))
+    return ax
+
+
+def _map(ax: Any, name: str, channel: ChannelFit, values: Floats, label: str, **style: Any) -> Any:
+    if len(channel.axes) != 2:
+        raise InputError(f"a map needs two axes, and channel {name!r} has {len(channel.axes)}")
+    (x, y), ax = channel.axes, axes(ax)
+
+    def paint(cells: Floats, **options: Any) -> Any:
+        return ax.pcolormesh(x.edges, y.edges, cells.reshape(len(x), len(y)).T, **options)
+
+    image = paint(np.where(channel.used, values, np.nan), **style)
+    if channel.blind.any():
+        paint(np.where(channel.blind, 1.0, np.nan), cmap=ListedColormap([BLIND]))
+    ax.set_xlabel(axis_label(x.label))
+    ax.set_ylabel(axis_label(y.label))
+    ax.set_title(text(name) + " (grey: blind)" * bool(channel.blind.any()), fontsize="small")
+    ax.figure.colorbar(image, ax=ax, label=label)
+    return ax
