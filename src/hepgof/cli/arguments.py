@@ -8,6 +8,7 @@ from typing import Any
 
 from hepgof import shapes
 from hepgof.errors import InputError, refuse_repeats, unknown
+from hepgof.shapes.tensor import Graded
 
 PEAKS = ("Gaussian", "CrystalBall", "DoubleCrystalBall", "Voigt")
 
@@ -42,7 +43,10 @@ def read_shape(phrase: str, sqrt_s: float | None) -> Any:
     try:
         call: Any = ast.parse(f"f({match[2] or match[3] or ''})", mode="eval").body
         keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
-        return family(*map(ast.literal_eval, call.args), **keywords)
+        values = [*map(ast.literal_eval, call.args)]
+        if len(values) > 1 and isinstance(family, type) and issubclass(family, Graded):
+            values = [tuple(values)]  # Its one argument is a degree for each variable.
+        return family(*values, **keywords)
     except InputError:
         raise
     except (SyntaxError, TypeError, ValueError, AttributeError) as error:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
 import click
@@ -23,12 +22,11 @@ def _method(run: Callable[..., Any]) -> Callable[..., None]:
 
     @functools.wraps(run)
     def command(**given: Any) -> None:
-        from hepgof.cli.job import Job
+        from hepgof.cli.transfer import take_job
 
         output = Output(given)
         with toy_options(given) as running:
-            inputs = {f.name: given.pop(f.name) for f in fields(Job) if f.name in given}
-            job = Job(**inputs, toy_options=running)
+            job = take_job(given, toy_options=running)
             result = run(job, **given)
         # Envelopes that were built on the way are shown too.
         output.deliver(result, vars(job).get("selections", {}).values())
@@ -37,9 +35,9 @@ def _method(run: Callable[..., Any]) -> Callable[..., None]:
 
 
 def _only(job: Any) -> str:
-    if len(job.histograms) > 1:
-        raise InputError(f"this takes one spectrum, not the {len(job.histograms)} categories given")
-    return str(next(iter(job.histograms)))
+    if len(job.searches) > 1:
+        raise InputError(f"this takes one spectrum, not the {len(job.searches)} categories given")
+    return str(job.searches[0])
 
 
 @click.command()
@@ -73,6 +71,7 @@ def gof(job: Any, tests: list[str], toys: int) -> Any:
 @options.inputs
 @options.histogram
 @options.blind
+@options.transfer
 @options.families
 @options.rule
 @click.option(
@@ -83,12 +82,12 @@ def gof(job: Any, tests: list[str], toys: int) -> Any:
 @options.output
 @_method
 def order(job: Any, look_ahead: int, toys: int) -> Any:
-    """Choose the order of background families for a spectrum.
+    """Choose the order of background families for a spectrum, or of a transfer factor.
 
     With several families, it also says which orders enter an envelope.
     """
     name = _only(job)
-    data, families = job.histograms[name], job.family_functions(name)
+    data, families = job.subject(name), job.family_functions(name)
     job.selection_toys = {"toys": toys, "seed": job.toy_options["seed"]}
     settings = {"look_ahead": look_ahead, "fixed": job.fixed, **job.selection_options(name)}
     if len(families) == 1:

@@ -90,6 +90,8 @@ class Job:
 
     def _refuse_unused(self, *, given: bool) -> None:
         """Refuse an option with nothing to act on. A background is `given` or else chosen."""
+        if given and self.families:
+            raise InputError("give either --family, or the background itself")
         if given and self.rule is not None:
             raise InputError("--rule chooses an order, but the background is already given")
         if given and self.penalty is not None and len(self.backgrounds) < 2:
@@ -115,6 +117,9 @@ class Job:
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
         """The data of each category."""
+        return self._read_histograms()
+
+    def _read_histograms(self) -> dict[str, Histogram]:
         if self.is_model:
             kind = _kind(self._sources[0])
             raise InputError(f"{self.inputs[0]} is a {kind}, and this needs a histogram")
@@ -150,6 +155,15 @@ class Job:
         phrases = [*self.signals] * len(names)
         return {n: self.piece(phrases[i], n) if phrases else None for i, n in enumerate(names)}
 
+    @property
+    def searches(self) -> list[str]:
+        """The names of what needs an order of its own: each category."""
+        return [*self.histograms]
+
+    def subject(self, name: str) -> Any:
+        """Return what `select_order` takes as the data of one search."""
+        return self.histograms[name]
+
     def family_functions(self, name: str) -> dict[str, Callable[..., Any]]:
         """Return the families to try; by default those that are defined on the category's axis."""
         positive = self.histograms[name].axes[0].edges[0] > 0
@@ -164,7 +178,7 @@ class Job:
     def select_envelope(self, name: str) -> Any:
         """Build the envelope of one category from the families."""
         return hepgof.build_envelope(
-            self.histograms[name],
+            self.subject(name),
             self.family_functions(name),
             penalty=self._penalty,
             **self.selection_options(name),
@@ -174,19 +188,25 @@ class Job:
     def selections(self) -> dict[str, Any]:
         """How each category's envelope was built; empty if the backgrounds were given."""
         if self.is_model or self.backgrounds or self.predictions:
-            if self.families:
-                raise InputError("give either --family, or the background itself")
             return {}
-        return {name: self.select_envelope(name) for name in self.histograms}
+        return {name: self.select_envelope(name) for name in self.searches}
 
     def members(self, name: str) -> dict[str, Any]:
         """Return the given backgrounds of a category, by name."""
         pieces = {phrase: self.piece(phrase, name) for phrase in self.backgrounds}
         return {p if isinstance(each, Histogram) else str(each): each for p, each in pieces.items()}
 
+    def background(self, name: str) -> Any:
+        """Return the background of one search: the envelope that was built, or what was given."""
+        if self.selections:
+            if (envelope := self.selections[name].envelope) is None:
+                raise FitError(f"no function describes {name!r}: `hepgof order` shows why")
+            return envelope
+        members = self.members(name)
+        return hepgof.Envelope(members, self._penalty) if len(members) > 1 else members.popitem()[1]
+
     def model(self, signals: Mapping[str, Any] | None = None) -> Any:
         """Return the model, with other `signals` if they are given."""
-        selections = self.selections
         if self.is_model:
             hidden = [*self.blind_channels] or None
             if isinstance(self._sources[0], Datacard):
@@ -203,14 +223,7 @@ class Job:
                 parts = {phrase: self.piece(phrase, name) for phrase in self.predictions}
                 models.append(hepgof.from_histograms(parts, data, **common))
                 continue
-            if selections:
-                if (background := selections[name].envelope) is None:
-                    raise FitError(f"no function describes {name!r}: `hepgof order` shows why")
-            elif len(members := self.members(name)) > 1:
-                background = hepgof.Envelope(members, self._penalty)
-            else:
-                (background,) = members.values()
-            signal = (signals or self.signal_of)[name]
+            background, signal = self.background(name), (signals or self.signal_of)[name]
             models.append(hepgof.spectrum(data, background=background, signal=signal, **common))
         return models[0] if len(models) == 1 else hepgof.combine(models)
 

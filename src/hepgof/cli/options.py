@@ -81,6 +81,31 @@ blind = click.option(
     help="A range to hide.",
 )
 
+transfer = _all(
+    click.option(
+        "--fail",
+        metavar="HISTOGRAM",
+        help="The fail region, or its category among the inputs. The other inputs are then pass "
+        "regions, and --background and --family (by default Polynomial) give the transfer factor.",
+    ),
+    click.option(
+        "--known",
+        type=(str, str),
+        multiple=True,
+        metavar="PASS FAIL",
+        help="A known background in both regions: a histogram, or 'none'.",
+    ),
+    click.option("--fail-signal", metavar="HISTOGRAM", help="The signal in the fail region."),
+    click.option("--valid", metavar="HISTOGRAM", help="1 in the bins to use, and 0 elsewhere."),
+    click.option(
+        "--coordinate",
+        "coordinates",
+        multiple=True,
+        metavar="HISTOGRAM",
+        help="A variable of the transfer factor in each bin.  [default: the axes]",
+    ),
+)
+
 fix = click.option("--fix", multiple=True, metavar="NAME=VALUE", help="Fix a parameter.")
 
 families = click.option(
@@ -113,6 +138,7 @@ model = _all(
     datacard,
     histogram,
     blind,
+    transfer,
     backgrounds,
     families,
     rule,

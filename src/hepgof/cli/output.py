@@ -54,8 +54,10 @@ def _check_output(path: str, inputs: Any) -> None:
 
 def files_in(options: dict[str, Any]) -> list[str]:
     """List what may name a file that a command reads."""
-    keys = ("inputs", "patches", "signals", "backgrounds", "predictions", "truths")
+    keys = ("inputs", "patches", "signals", "backgrounds", "predictions", "truths", "coordinates")
     named = [each for key in keys for each in options.get(key, ())]
+    named += [each for pair in options.get("known", ()) for each in pair]
+    named += [options[key] for key in ("fail", "fail_signal", "valid") if options.get(key)]
     named += [each.partition("=")[2] for each in options.get("inputs", ()) if "=" in each]
     return [*named, options["checkpoint"]] if options.get("checkpoint") else named
 

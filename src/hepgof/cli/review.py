@@ -24,14 +24,14 @@ def report(output: str, title: str | None, style: str | None, toys: int, **given
 
     Its figures (PDF) and tables (LaTeX) go into a folder beside it.
     """
-    from hepgof.cli.job import Job
+    from hepgof.cli.transfer import take_job
     from hepgof.plot.catalogue import read_style
 
     check_report(output, files_in(given))
     read_style(style)
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
-        job = Job(**given, toy_options=running | seeded, selection_toys=seeded)
+        job = take_job(given, toy_options=running | seeded, selection_toys=seeded)
         results, concerns = _review(job, running)
     try:
         hepgof.report(

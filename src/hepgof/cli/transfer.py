@@ -1,0 +1,126 @@
+"""The model of pass and fail histograms that a command's options describe."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, partial
+from typing import Any
+
+import hepgof
+from hepgof.axes import Histogram
+from hepgof.builders.transfer import FAIL, PASS
+from hepgof.cli.arguments import read_family
+from hepgof.cli.job import Job
+from hepgof.cli.sources import is_model, read_source
+from hepgof.errors import InputError, refuse_repeats
+
+NONE = "none"
+"""Stands for a known background that one of the regions does not have."""
+
+
+def take_job(options: dict[str, Any], **further: Any) -> Job:
+    """Take the input options out of a command's `options`."""
+    common = {f.name: options.pop(f.name) for f in fields(Job) if f.name in options}
+    own = {f.name: options.pop(f.name) for f in fields(TransferJob) if f.name in options}
+    if own.get("fail") is not None:
+        return TransferJob(**common, **own, **further)
+    if any(own.values()):
+        raise InputError("--known, --fail-signal, --valid and --coordinate need --fail")
+    return Job(**common, **further)
+
+
+@dataclass
+class TransferJob(Job):
+    """A job whose inputs are pass regions. Its backgrounds and families are transfer factors.
+
+    Attributes
+    ----------
+    fail
+        A histogram, or the name of one of the inputs' categories.
+    """
+
+    fail: str = FAIL
+    known: Sequence[tuple[str, str]] = ()
+    fail_signal: str | None = None
+    valid: str | None = None
+    coordinates: Sequence[str] = ()
+
+    @cached_property
+    def _categories(self) -> dict[str, Histogram]:
+        if self.predictions:
+            raise InputError("with --fail, give a prediction as --known PASS FAIL")
+        return self._read_histograms()
+
+    @cached_property
+    def histograms(self) -> dict[str, Histogram]:
+        """The data of each pass region. A single histogram is called ``pass``."""
+        if len(self._categories) == 1 and None in self._sources[0]:
+            return {PASS: next(iter(self._categories.values()))}
+        return {name: each for name, each in self._categories.items() if name != self.fail}
+
+    def _in_fail(self, phrase: str) -> Any:
+        return self.piece(phrase, self.fail if self.fail in self._categories else FAIL)
+
+    @cached_property
+    def _builder(self) -> Callable[..., Any]:
+        """`transfer_factor`, with all but the factor and the signal."""
+        refuse_repeats((" ".join(pair) for pair in self.known), "--known")
+        in_pass = {
+            name: {f"{a} {b}": self.piece(a, name) for a, b in self.known if a != NONE} or None
+            for name in self.histograms
+        }
+        in_fail = {f"{a} {b}": self._in_fail(b) for a, b in self.known if b != NONE} or None
+        return partial(
+            hepgof.transfer_factor,
+            self.histograms,
+            self._categories.get(self.fail) or self._histogram(self.fail, "--fail"),
+            coordinates=[self._histogram(c, "--coordinate").values for c in self.coordinates]
+            or None,
+            background=(in_pass, in_fail),
+            valid=self._histogram(self.valid, "--valid").values if self.valid else None,
+            blind=self.blind,
+        )
+
+    def _histogram(self, phrase: str, option: str) -> Histogram:
+        if phrase.isidentifier() or not isinstance(found := self._in_fail(phrase), Histogram):
+            categories = ", ".join(self._categories)
+            raise InputError(f"{option} {phrase} names no histogram; the inputs hold: {categories}")
+        return found
+
+    @cached_property
+    def _signal_in_fail(self) -> Any:
+        """The one that was given, or else the fail category of the signal's histogram."""
+        if self.fail_signal is not None:
+            return self._in_fail(self.fail_signal)
+        for phrase, piece in zip(self.signals, self.signal_of.values(), strict=False):
+            source = read_source(phrase) if isinstance(piece, Histogram) else {}
+            if not is_model(source) and {self.fail, FAIL} & {*source}:  # type: ignore[misc]
+                return self._in_fail(phrase)
+        return None
+
+    def _with(self, factor: Any, signals: Mapping[str, Any] | None = None) -> Any:
+        return self._builder(
+            factor=factor, signal=(signals or self.signal_of, self._signal_in_fail)
+        )
+
+    @property
+    def searches(self) -> list[str]:
+        """One search for an order serves all pass regions."""
+        return [", ".join(self.histograms)]
+
+    def family_functions(self, name: str) -> dict[str, Callable[..., Any]]:
+        """Return the families to try."""
+        return dict(read_family(each, self.sqrt_s) for each in self.families or ["Polynomial"])
+
+    def subject(self, name: str) -> Any:
+        """Return the function that builds the model from a factor."""
+        return self._with
+
+    def selection_options(self, name: str) -> dict[str, Any]:
+        """Return the arguments for choosing the orders."""
+        axes = next(iter(self._categories.values())).axes
+        own = {"dimensions": len(self.coordinates or axes), "rule": self.rule or "wilks"}
+        return own | self.toy_options | self.selection_toys
+
+    def model(self, signals: Mapping[str, Any] | None = None) -> Any:
+        """Return the model, with other `signals` in the pass regions if they are given."""
+        return self._with(self.background(self.searches[0]), signals)
