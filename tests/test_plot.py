@@ -80,8 +80,7 @@ def test_two_axes_are_unrolled():
     data = hist.new.Reg(2, 0, 1).Reg(3, 0, 1).Double() + 5
     found = hepgof.fit(data, data)
     assert plot.fit(found).get_xlim() == (0, 6)
-    with pytest.raises(InputError, match="no cumulative"):
-        plot.cumulatives(found)
+    assert plot.cumulatives(found, axis=1).lines[0].get_ydata()[[0, -1]].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(
