@@ -202,14 +202,20 @@ def read_spectrum(source: Any, what: str) -> Histogram:
 
 
 def _read_pair(source: Any, what: str) -> Histogram:
-    if not isinstance(source, tuple | list) or len(source) != 2 or np.isscalar(source[0]):
+    """Read what ``np.histogram``, ``np.histogram2d`` or ``np.histogramdd`` returns."""
+    if not isinstance(source, tuple | list) or len(source) < 2 or np.isscalar(source[0]):
         raise InputError(
             f"{what} must be a histogram or a (counts, edges) pair, not {type(source).__name__}"
         )
-    values, axis = read_contents(source[0], what), read_axis(source[1], what)
-    if values.shape != (len(axis),):
-        raise InputError(f"{what} has {values.size} counts for {len(axis) + 1} edges")
-    return Histogram(values, (axis,), values)
+    values, edges = read_contents(source[0], what), source[1:]
+    if isinstance(listed := edges[0], tuple | list) and not any(map(np.isscalar, listed)):
+        edges = [*listed, *edges[1:]] if listed else edges
+    axes = tuple(read_axis(each, what) for each in edges)
+    if values.shape != tuple(map(len, axes)):
+        found = " x ".join(map(str, values.shape))
+        given = " x ".join(str(len(axis) + 1) for axis in axes)
+        raise InputError(f"{what} has {found} counts for {given} edges")
+    return Histogram(values, axes, values)
 
 
 def _label(axis: Any) -> str:

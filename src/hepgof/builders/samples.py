@@ -138,6 +138,6 @@ def is_collection(source: Any) -> bool:
     return all(
         isinstance(each, Sample | Shape | Envelope | type)
         or hasattr(each, "axes")
-        or (isinstance(each, tuple | list) and len(each) == 2 and _is_list(each[0]))
+        or (isinstance(each, tuple | list) and len(each) in (2, 3) and _is_list(each[0]))
         for each in source
     )
