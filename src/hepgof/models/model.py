@@ -224,7 +224,7 @@ class Model:
             )
         size = whole_number(size, "size", 0, 2**30 // problem.data.size)
         rng = np.random.default_rng(whole_number(seed, "seed", 0, 2**63))
-        return np.nan_to_num(problem.draw(rng, point, size))
+        return np.nan_to_num(problem.draw(rng, point, size, exact=True))
 
     def to_pyhf(self, choice: Any = None) -> tuple[Any, list[float]]:
         """Return a ``pyhf.Model`` with the same likelihood, and its data.

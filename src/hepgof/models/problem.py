@@ -17,8 +17,11 @@ from hepgof.models.choice import Choice
 from hepgof.models.constraints import Constraints, with_auxiliary
 from hepgof.models.description import Description, frozen
 from hepgof.models.factors.base import Layout
+from hepgof.models.factors.shaped import Shaped
 from hepgof.models.likelihoods.base import Likelihood
+from hepgof.models.likelihoods.poisson import Poisson
 from hepgof.models.likelihoods.sampling import Uniforms
+from hepgof.models.links import Links, find_links
 from hepgof.models.objective import Objective
 from hepgof.models.rates import Component
 from hepgof.models.regions import build_rates, build_regions
@@ -230,8 +233,39 @@ class Problem(Description):
         specs = tuple(with_auxiliary(self.specs, values[self.bins :]))
         return self.variant(parts=parts, specs=specs, constraints=Constraints(specs))
 
-    def draw(self, rng: Uniforms, points: Floats, size: int, rates: Floats | None = None) -> Floats:
-        """Draw `size` datasets for the fitter, from one point or as many, or from other `rates`."""
+    @cached_property
+    def links(self) -> list[Links]:
+        """The sparse counts that share a yield of their own, whose totals the toys keep."""
+        weights = np.append(np.zeros(self.bins), self.constraints.poisson)
+        channels = np.full(self.data.size, len(self.parts))
+        for number, part in enumerate(self.parts):
+            bins, likelihood = self.slices[part.name], part.likelihood
+            channels[bins] = np.where(self.support.used[bins], number, -1)
+            if type(likelihood) is Poisson:
+                weights[bins] = 1 if likelihood.scale is None else likelihood.scale
+        yields = ~self.constrained
+        # A reweighted template is a control region whose counts are auxiliary data.
+        for term in (term for part in self.parts for term in part.terms):
+            if any(isinstance(factor, Shaped) for factor in term.factors):
+                yields[[self.index[name] for f in term.factors for name in f.footprints]] = True
+        yields[[self.index[name] for name in self.pois]] = False
+        yields &= self.support.free
+        return find_links(self.objective, self.probes, yields, channels, weights, self.data)
+
+    def draw(
+        self,
+        rng: Uniforms,
+        points: Floats,
+        size: int,
+        rates: Floats | None = None,
+        *,
+        exact: Bools | bool = False,
+    ) -> Floats:
+        """Draw `size` datasets for the fitter, from one point or as many, or from other `rates`.
+
+        The entries of a point are taken as fitted to the data, but for those that are `exact`.
+        """
+        links = self.links if rates is None else []
         rates = self.objective.expected(points) if rates is None else rates
         expected = np.where(self.support.used, rates, 0)
         expected = np.broadcast_to(expected, (size, self.bins))
@@ -242,6 +276,10 @@ class Problem(Description):
         data[:, self.bins :] = self.constraints.sample(
             rng, np.broadcast_to(points, (size, points.shape[1]))
         )
+        fitted = ~np.broadcast_to(exact, points.shape[1])
+        for each in (each.where(np.asarray(fitted[each.columns].all(axis=1))) for each in links):
+            if each.entries.size:
+                data[:, each.entries] = each.draw(rng, self.objective, points, size)
         return self._finish(data)
 
     def asimov(self, points: Floats) -> Floats:

@@ -170,7 +170,8 @@ class _Toys:
     def __call__(self, rng: Uniforms, size: int) -> Outcome:
         problem = self.tester.problem
         if self.prior:
-            data = problem.draw(rng, _from_prior(problem, rng, self.point, size), size)
+            truths = _from_prior(problem, rng, self.point, size)
+            data = problem.draw(rng, truths, size, exact=problem.constrained)
             data[:, problem.bins :] = problem.constraints.data
         else:
             data = problem.draw(rng, self.point, size)
