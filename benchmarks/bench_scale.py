@@ -7,7 +7,7 @@ from pathlib import Path
 
 import hepgof
 from benchmarks import peers
-from benchmarks.harness import DATA, Row, apart, run_python, wanted
+from benchmarks.harness import DATA, Row, run_python, wanted
 from hepgof.shapes import Bernstein, Exponential, Gaussian, PowerLaw
 
 ALL_CORES = True
@@ -36,7 +36,7 @@ def rows():
             commands["`hepgof gof`, 2000 toys, `1Lbb_700_250`"] = *COMMAND, "gof", workspace
         for case, command in commands.items():
             if wanted(case):
-                (seconds, _, memory), _ = apart(run_python, command, folder)
+                seconds, _, memory = run_python(command, folder)
                 yield Row(case, "run", seconds, remark=f"{memory:.0f} MB in the largest process")
 
 

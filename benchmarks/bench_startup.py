@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import hepgof
-from benchmarks.harness import SETTINGS, Row, apart, run_python
+from benchmarks.harness import SETTINGS, Row, run_python
 
 
 def rows():
@@ -23,4 +23,4 @@ def _twice(path):
             {"NUMBA_CACHE_DIR": folder, "PYTHONPATH": path},
             ("-m", "hepgof", "demo"),
         )
-        return [apart(run_python, command, folder, **variables)[0] for _ in range(2)]
+        return [run_python(command, folder, **variables) for _ in range(2)]

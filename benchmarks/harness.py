@@ -5,7 +5,6 @@ import math
 import multiprocessing
 import os
 import re
-import resource
 import signal
 import statistics
 import subprocess
@@ -169,7 +168,7 @@ def agreement(peer, excess):
         for kind, which in kinds.items()
         if which.any()
     ]
-    return f"{peer}'s minima ({excess.size}): {', '.join(odd) or 'the same'}"
+    return f"minima of {peer} ({excess.size}): {', '.join(odd) or 'the same'}"
 
 
 def apart(function, *arguments, path=None, **variables):
@@ -194,15 +193,18 @@ def _peak_memory():
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
 
 
-def run_python(arguments, folder):
-    """Return the wall time, CPU time and peak MB of a command. Call this `apart`.
-
-    The system adds up all children of a process, and starts each from its parent's memory.
-    """
-    started = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+def run_python(arguments, folder, **variables):
+    """Return the wall time, the CPU time and the peak MB of a Python command."""
+    # A small process starts it, since a child's peak memory counts from its parent's.
+    launcher = (
+        "import resource, subprocess, sys, time; started = time.perf_counter(); "
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+        "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+        "print(time.perf_counter() - started, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)"
+    )
+    command = [sys.executable, "-c", launcher, sys.executable, *arguments]
+    printed = subprocess.check_output(command, cwd=folder, env=os.environ | variables)
+    return tuple(map(float, printed.split()))
 
 
 def wanted(case):
