@@ -7,6 +7,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import unknown
+from hepgof.fitting.absorbing import Absorbers
 from hepgof.fitting.barrier import BARRIERS, find_physical, follow_barrier
 from hepgof.fitting.minuit import MAX_MINUIT_PARAMETERS, Deviance, migrad
 from hepgof.fitting.newton import CONVERGED, INFEASIBLE, MAX_ROUNDS, descend
@@ -191,8 +192,10 @@ def _by_newton(batch: Batch, start: Floats) -> Minima:
         low, high = smooth_piece(problem.kinks, start, low, high)
     empty = ((data[:, : problem.bins] < BARRIERS[0]) & problem.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
+    absorb = Absorbers.of(problem, data, (low < high).all(axis=0)) if empty.any() else None
+    bounds, scale = (low, high), problem.limits[2]
     descent = descend(
-        problem.objective, data, start, (low, high), problem.limits[2], tolerance, patience, rival
+        problem.objective, data, start, bounds, scale, tolerance, patience, rival, absorb
     )
     values, deviance, status = descent.values, descent.deviance, descent.status
     if (status == CONVERGED).all():
@@ -203,13 +206,7 @@ def _by_newton(batch: Batch, start: Floats) -> Minima:
             bounds = low[rows], high[rows]
             moved = find_physical(problem, data[rows], origin[rows], bounds)
             again = descend(
-                problem.objective,
-                data[rows],
-                moved,
-                bounds,
-                problem.limits[2],
-                tolerance,
-                patience[rows],
+                problem.objective, data[rows], moved, bounds, scale, tolerance, patience[rows]
             )
             values[rows], deviance[rows], status[rows] = again.values, again.deviance, again.status
     minima = Minima(values, deviance, status == CONVERGED)

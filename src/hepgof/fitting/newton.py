@@ -112,16 +112,26 @@ def descend(
     tolerance: float,
     patience: Ints | int = MAX_ROUNDS,
     rival: Rival | None = None,
+    prepare: Callable[[Floats, Floats], None] | None = None,
 ) -> Descent:
     """Descend from each row of `start` to a local minimum for that row of `data`.
 
     A row has converged when the next step promises less than `tolerance` in deviance.
     A parameter whose bounds are equal is fixed. A row that its `rival` beats ends at once.
+    `prepare` may change trial points, and copies of their data, before they are evaluated.
     """
+
+    def expand(rows: Ints) -> Expansion:
+        points, own = trial.take(rows, axis=0), data.take(rows, axis=0)
+        if prepare:
+            prepare(points, own)
+            trial[rows] = points
+        return objective(points, own)
+
     size, parameters = start.shape
     low, high = map(np.ascontiguousarray, bounds)
     trial = np.minimum(np.maximum(start, low), high, order="C")
-    local = objective(trial, data)
+    local = expand(rows := np.arange(size))
     state = Descent(
         values=trial.copy(),
         deviance=np.full(size, np.inf),
@@ -144,7 +154,7 @@ def descend(
         steps=np.zeros(size, dtype=np.intp),
         patience=np.full(size, patience),
     )
-    rows, work = np.arange(size), Work.fitting(local)
+    work = Work.fitting(local)
     for _ in range(MAX_ROUNDS):
         _advance(local, rows, state, scale, tolerance, work)
         rows = (state.status == MOVING).nonzero()[0]
@@ -153,7 +163,7 @@ def descend(
             state.status[rows[beaten]], rows = CONVERGED, rows[~beaten]
         if not rows.size:
             break
-        local = objective(trial.take(rows, axis=0), data.take(rows, axis=0))
+        local = expand(rows)
     return state
 
 

@@ -106,6 +106,21 @@ class Problem(Description):
         return [(i, kink) for i, spec in enumerate(self.specs) for kink in spec.kinks]
 
     @cached_property
+    def absorbing(self) -> tuple[Ints, Ints]:
+        """The columns of the parameters that factors call `absorbing`, and their bins."""
+        found = {
+            self.index[name]: self.slices[part.name].start + factor.footprints[name]
+            for part in self.parts
+            for term in part.terms
+            for factor in term.factors
+            for name in factor.absorbing
+        }
+        columns, bins = np.array([*found.items()], dtype=np.intp).reshape(-1, 2).T
+        entries = np.bincount(self.objective.local_columns, minlength=self.start.size)
+        kept = (entries[columns] == 1) & self.constrained[columns]
+        return columns[kept], bins[kept]
+
+    @cached_property
     def restarts(self) -> list[Restart]:
         """Each reason why a local minimum may not be the lowest."""
         objective, (used, free), (low, high, scale) = self.objective, self.support, self.limits

@@ -110,6 +110,11 @@ class Factor:
         """
         return {}
 
+    @property
+    def absorbing(self) -> tuple[str, ...]:
+        """Those of the `footprints` that are Gaussian and shift their bin linearly, past zero."""
+        return ()
+
     def evaluate(self, values: Floats, x: Floats | None = None) -> Values:
         """Return its value and its derivatives, for each row of its own parameters' `values`.
 

@@ -143,6 +143,11 @@ class Morphed(Factor):
         """The bins of the autoMCStats parameters."""
         return {self.names[name]: b for name, b in self._bins.items()}
 
+    @property
+    def absorbing(self) -> tuple[str, ...]:
+        """The pooled parameters."""
+        return tuple(self.names[name] for name in self.stack.pooled.values())
+
     def renamed(self, rename: Callable[[str], str]) -> Self:
         """Return the process with other names for its parameters."""
         factor = copy.copy(self)
