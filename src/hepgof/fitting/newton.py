@@ -26,7 +26,7 @@ import numpy as np
 from hepgof.arrays import Floats, Ints
 from hepgof.compiled import dot, kernel, routine
 from hepgof.fitting.rival import Rival
-from hepgof.fitting.step import ALONE, HELD, Work, bounded_step, linear_change
+from hepgof.fitting.step import ALONE, HELD, REGULARISATION, Work, bounded_step, linear_change
 from hepgof.models.objective import Expansion
 
 MOVING, CONVERGED, STALLED, AT_EDGE, INFEASIBLE = range(5)
@@ -278,6 +278,8 @@ def _pose(
     """Fill `work` with the problem for a new step or, from a failed trial, for a correction."""
     trial, right, slot = state.trial[row], work.right, work.slot
     damping = state.damping[row] + (LEAST_DAMPING[0] if accepted else LEAST_DAMPING[1])
+    # Parameters without a scale feel no damping. If failures go on, Marquardt's reaches them.
+    work.regularisation[0] = min(REGULARISATION * max(damping, 1.0) ** 3, max(damping, 1.0))
     for p in range(trial.size):
         down, up = state.low[row, p] - trial[p], state.high[row, p] - trial[p]
         right[p] = state.gradient[row, p] if accepted else 0.0

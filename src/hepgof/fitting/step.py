@@ -49,6 +49,8 @@ class Work(NamedTuple):
         The solution.
     offset
         What the rates are off by before the step.
+    regularisation
+        One number: the least share of its own curvature that a coupled parameter gains.
     """
 
     slot: Ints
@@ -69,6 +71,7 @@ class Work(NamedTuple):
     sizes: Any
     links: Floats
     crossing: Floats
+    regularisation: Floats
 
     @classmethod
     def fitting(cls, local: Expansion) -> "Work":
@@ -94,6 +97,7 @@ class Work(NamedTuple):
                 np.empty(4, np.int32),
                 np.empty((2, links)),
                 np.empty((links + WIDTH) * max(columns, 1) * (links > 0)),
+                np.empty(1),
             ]
         )
 
@@ -297,7 +301,7 @@ def _over_parameters(local: Expansion, row: int, work: Work, count: int) -> None
     for p in range(slot.size):
         if slot[p] >= 0:
             own = slot[p] * (count + 1)
-            matrix[own] += max(work.diagonal[p], REGULARISATION * matrix[own])
+            matrix[own] += max(work.diagonal[p], work.regularisation[0] * matrix[own])
             solution[slot[p]] -= work.right[p]
     if links:
         for i in range(count):
@@ -340,7 +344,8 @@ def _over_bins(local: Expansion, row: int, work: Work, count: int) -> None:
         for b in range(0, bins, WIDTH):
             weighted = read(line, b, WIDTH) * read(work.weight, b, bins - b)
             squares += weighted * weighted
-        inverse_root[i] = 1 / math.sqrt(max(work.diagonal[p], REGULARISATION * summed(squares)))
+        least = work.regularisation[0] * summed(squares)
+        inverse_root[i] = 1 / math.sqrt(max(work.diagonal[p], least))
         right[i] = work.right[p] * inverse_root[i]
         for b in range(0, bins, WIDTH):
             write(
