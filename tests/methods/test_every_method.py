@@ -1,6 +1,7 @@
 """What every public function promises. One that is missing from the tables fails here."""
 
 import inspect
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,9 +95,27 @@ def spectrum(secret, background=None):
     )
 
 
+def transfer(secret):
+    regions = (counts(secret), EDGES), (10 * COUNTS, EDGES)
+    return hepgof.transfer_factor(*regions, factor=Bernstein(1), blind=WINDOW)
+
+
+def card(secret):
+    lines = [
+        "imax 2\njmax 1\nkmax 0\nbin SR CR",
+        f"observation {np.nan_to_num(secret[0])} 90",
+        "bin SR SR CR\nprocess s b b\nprocess 0 1 1\nrate 20 250 100\n",
+    ]
+    Path("card.txt").write_text("\n".join(lines))
+    return "card.txt"
+
+
 BLIND = {"blind": {"SR": HIDDEN}}
 TOYS = {"toys": 20, "workers": 1}
 CALLS = {
+    "abcd": lambda f, s: hepgof.gof(
+        f((counts(s), EDGES), *[(COUNTS + k, EDGES) for k in range(3)], blind=WINDOW), **TOYS
+    ),
     "asimov": lambda f, s: hepgof.fit(f(workspace(s), **BLIND)),
     "bias_study": lambda f, s: f(
         spectrum(s), truths=[Exponential(), PowerLaw()], injected=[1], **TOYS
@@ -110,6 +129,12 @@ CALLS = {
     "compare": lambda f, s: f(workspace(s, 30), workspace(s), **BLIND, **TOYS),
     "fit": lambda f, s: f(workspace(s), **BLIND),
     "fit_many": lambda f, s: f(workspace(s), [counts(s)] * 2, **BLIND, workers=1),
+    "fit_ratio": lambda f, s: hepgof.fit(
+        hepgof.transfer_factor(
+            (COUNTS, EDGES), (9 * COUNTS, EDGES), factor=f(transfer(s)) * Bernstein(1)
+        )
+    ),
+    "from_datacard": lambda f, s: hepgof.gof(f(card(s), blind={"SR": [0]}), **TOYS),
     "from_histograms": lambda f, s: hepgof.gof(
         f((COUNTS + 3, EDGES), (counts(s), EDGES), blind=WINDOW), **TOYS
     ),
@@ -129,15 +154,17 @@ CALLS = {
     "spurious_signal": lambda f, s: f(
         hepgof.fit(spectrum(s, PowerLaw())), [Exponential()], signal=PEAK
     ),
+    "transfer_factor": lambda f, s: hepgof.gof(transfer(s), **TOYS),
     "unbinned": lambda f, s: hepgof.gof(
         f(events(s), (100, 160), background=Exponential(), blind=WINDOW, bins=60), **TOYS
     ),
     "upper_limit": lambda f, s: f(workspace(s), **BLIND),
 }
-READ_NO_DATA = {"load", "optimizer", "report", "save"}
+READ_NO_DATA = {"fit_peak", "load", "optimizer", "report", "save"}
 
 
 @pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in READ_NO_DATA])
-def test_the_blind_bins_leave_no_trace(name):
+def test_the_blind_bins_leave_no_trace(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     first, *others = (to_json(CALLS[name](getattr(hepgof, name), each)) for each in SECRETS)
     assert others == [first, first]

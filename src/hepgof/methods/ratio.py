@@ -57,12 +57,11 @@ def fit_ratio(model: ModelLike, *, region: str | None = None) -> SimulatedRatio:
     found = problem.rates_of(part, part.transfer)(record.point[None])
     slopes = np.zeros((record.point.size, part.cells))
     np.add.at(slopes, found.columns.ravel(), found.first[0])
-    active = problem.active(record.point)
-    slopes, (matrix, known) = slopes[active], covariance(problem, record)
-    own = slopes.any(axis=1) & problem.support.free[active]
-    if not (own.any() and known[own].all()):
+    own = np.flatnonzero(slopes.any(axis=1) & problem.support.free & problem.active(record.point))
+    spread = covariance(problem, record)
+    if not (own.size and spread.known[own].all()):
         raise FitError("the simulation does not determine the ratio: fit it with a lower order")
-    root = np.linalg.cholesky(matrix[np.ix_(own, own)])
+    root = np.linalg.cholesky(spread.among(own))
     _, sizes, directions = np.linalg.svd(root.T @ slopes[own], full_matrices=False)
     # The sign of a direction is arbitrary, and must not differ between machines.
     directions *= np.where(directions @ found.total[0] < 0, -1, 1)[:, None]
