@@ -50,7 +50,6 @@ mu param 1 -0.1/+0.2 [0,3]
 mu flatParam
 all group = lumi jes
 all group += mu
-* autoMCStats 10 1
 nuisance edit add top a|b lumi lnN 1.04 addq
 nuisance edit split t.* a jes one two 1.1 1.2
 nuisance edit merge sig * lumi jes
@@ -110,10 +109,9 @@ def test_a_counting_card_however_it_was_saved(write, saved):
 
 def test_an_old_card_with_numbered_channels_and_nuisances(write):
     old = "Observation 3 4\nbin 1 1 2\nprocess 0 1 1\nprocess s b b\nrate 0 2 3\n"
-    card = read_card(write(old + "1 lnN - 1.1 -\n2 lnN 1.2 1 -\n2 autoMCStats 5"))
+    card = read_card(write(old + "1 lnN - 1.1 -\n2 lnN 1.2 1 -"))
     assert [(c.name, len(c.processes)) for c in card.channels] == [("1", 1), ("2", 1)]
     assert effects(card) == {"theta1": {("1", "b"): 1.1}}
-    assert card.channels[1].mc_stats.threshold == 5
 
 
 def test_the_other_lines(write):
@@ -212,8 +210,8 @@ def test_cards_combine_with_prefixes_and_keep_their_edits_to_themselves(write):
         (COUNTING.replace("3   30", "3"), "line 10: there are 3 columns here, and 4"),
         (COUNTING.replace("kmax *", "kmax 3"), "line 4: kmax is 3"),
         (COUNTING.replace("7717", "7717x"), "line 6: the observation in channel 'a' is not"),
-        (COUNTING.replace("7717 41", "7717"), "line 6: there are 1 observations of 2"),
-        (COUNTING.replace("rate", "rates"), "has no 'rate' line"),
+        (COUNTING.replace("7717 41", "7717"), "line 6: the number of observations is 1, and .* 2"),
+        (COUNTING.replace("rate", "yield"), "has no 'rate' line"),
         (SHAPES.replace("shapes.root", "shape.root"), "line 1: cannot find.*'shapes.root'"),
         (SHAPES.replace("shapes.root", "card.txt"), "line 1: .*not a whole ROOT file"),
         (SHAPES.replace("jes", "jer"), "line 9: .*'a/top_jerUp'.*'a/top_jesUp'"),
@@ -297,7 +295,9 @@ def test_patterns_do_not_hang(text):
 
 
 @pytest.mark.filterwarnings("ignore:.*for want of histograms")
-@pytest.mark.parametrize(("text", "tries"), [(COUNTING + OTHERS, 700), (SHAPES, 300)], ids="12")
+@pytest.mark.parametrize(
+    ("text", "tries"), [(COUNTING + OTHERS, 700), (SHAPES + "* autoMCStats 10 1", 300)], ids="12"
+)
 def test_any_text_is_a_model_or_refused(write, text, tries):
     rng, read = random.Random(3), 0
     words = (COUNTING + OTHERS + SHAPES).split()

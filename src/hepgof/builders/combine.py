@@ -45,7 +45,10 @@ WHOLE = "model"
 
 
 def as_problem(
-    source: Any, data: Any = None, fixed: Mapping[str, float | None] | None = None, **options: Any
+    source: Any,
+    data: Any = None,
+    fixed: Mapping[str, float | str | None] | None = None,
+    **options: Any,
 ) -> Problem:
     """Return the model that a method's ``model``, ``data`` and ``fixed`` arguments describe.
 

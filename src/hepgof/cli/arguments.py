@@ -8,6 +8,7 @@ from typing import Any
 
 from hepgof import shapes
 from hepgof.errors import InputError, refuse_repeats, unknown
+from hepgof.models.description import NOMINAL
 from hepgof.shapes.tensor import Graded
 
 PEAKS = ("Gaussian", "CrystalBall", "DoubleCrystalBall", "Voigt")
@@ -53,13 +54,27 @@ def read_shape(phrase: str, sqrt_s: float | None) -> Any:
         raise InputError(f"cannot read the shape {phrase!r}: {error}") from None
 
 
-def read_fixed(pairs: Sequence[str]) -> dict[str, float | None]:
-    """Read ``NAME=VALUE`` pairs."""
+def read_fixed(pairs: Sequence[str]) -> dict[str, float | str | None]:
+    """Read ``NAME=VALUE`` pairs. A name alone stands at its nominal value."""
     refuse_repeats((pair.rsplit("=", 1)[0] for pair in pairs), "the --fix of")
     try:
-        return {name: float(value) for name, value in (pair.rsplit("=", 1) for pair in pairs)}
+        parts = ((pair if "=" in pair else f"{pair}={NOMINAL}").rsplit("=", 1) for pair in pairs)
+        return {name: value if value == NOMINAL else float(value) for name, value in parts}
     except ValueError:
         raise InputError(f"--fix takes NAME=VALUE, as in mu=0; not {' '.join(pairs)!r}") from None
+
+
+def read_bounds(pairs: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """Read ``NAME=LOW,HIGH`` pairs."""
+    parts = [pair.partition("=") for pair in pairs]
+    refuse_repeats((name for name, _, _ in parts), "the --bounds of")
+    try:
+        ends = ((name, *span.split(",")) for name, _, span in parts)
+        return {name: (float(low), float(high)) for name, low, high in ends}
+    except ValueError:
+        raise InputError(
+            f"--bounds takes NAME=LOW,HIGH, as in r=-5,200; not {' '.join(pairs)!r}"
+        ) from None
 
 
 def read_pois(pairs: Sequence[str]) -> dict[str, str]:

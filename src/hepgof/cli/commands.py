@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import hepgof
 from hepgof.cli import options
@@ -119,6 +120,9 @@ def envelope(
     """
     from hepgof.models.model import compiled
 
+    given = click.get_current_context().get_parameter_source("toys") != ParameterSource.DEFAULT
+    if given and job.is_model:
+        raise InputError("--toys chooses an order, but the model is given; the scan has --fc-toys")
     job.selection_toys = {"toys": toys, "seed": job.toy_options["seed"]}
     model = job.model()
     hidden = any(spec.hidden for spec in compiled(model).specs)

@@ -13,6 +13,7 @@ from hepgof.axes import Histogram
 from hepgof.cli.arguments import (
     is_dijet,
     number_or_word,
+    read_bounds,
     read_family,
     read_fixed,
     read_pois,
@@ -43,6 +44,7 @@ class Job:
     measurement: str | None = None
     mass: float | None = None
     pois: Sequence[str] = ()
+    bounds: Sequence[str] = ()
     blind_channels: Sequence[str] = ()
     span: tuple[float, float] | None = None
     rebin: int = 1
@@ -70,6 +72,8 @@ class Job:
                 raise InputError("--patch and --measurement need a workspace")
         elif self.mass is not None or self.pois:
             raise InputError("--mass and --poi need a datacard")
+        elif self.bounds:
+            raise InputError("--bounds needs a datacard")
         elif any(map(is_model, sources)) and len(sources) > 1:
             raise InputError("a workspace must be the only input; join several with pyhf combine")
         if is_model(sources[0]):
@@ -110,7 +114,7 @@ class Job:
         return is_model(self._sources[0])
 
     @property
-    def fixed(self) -> dict[str, float | None]:
+    def fixed(self) -> dict[str, float | str | None]:
         """The parameters to fix."""
         return read_fixed(self.fix)
 
@@ -211,7 +215,9 @@ class Job:
             hidden = [*self.blind_channels] or None
             if isinstance(self._sources[0], Datacard):
                 cards, pois = combination(self._sources), read_pois(self.pois) or None
-                return hepgof.from_datacard(cards, mass=self.mass, blind=hidden, pois=pois)
+                return hepgof.from_datacard(
+                    cards, mass=self.mass, blind=hidden, pois=pois, bounds=read_bounds(self.bounds)
+                )
             spec = patched(self._sources[0], self.patches, self.measurement)
             return hepgof.from_pyhf(spec, measurement=self.measurement, blind=hidden)
         if self.predictions and (self.backgrounds or self.signals):

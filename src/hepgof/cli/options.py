@@ -57,6 +57,12 @@ datacard = _all(
         metavar="NAME=PROCESSES",
         help="Give a datacard's processes their own strength, as in 'r_ggH=ggH.*'.",
     ),
+    click.option(
+        "--bounds",
+        multiple=True,
+        metavar="NAME=LOW,HIGH",
+        help="Give a datacard's parameter another range, as in r=-5,200.",
+    ),
 )
 
 histogram = _all(
@@ -106,7 +112,12 @@ transfer = _all(
     ),
 )
 
-fix = click.option("--fix", multiple=True, metavar="NAME=VALUE", help="Fix a parameter.")
+fix = click.option(
+    "--fix",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Fix a parameter; without a value, a nuisance or a group at its nominal values.",
+)
 
 families = click.option(
     "-f",

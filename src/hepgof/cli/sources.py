@@ -1,7 +1,6 @@
 """The workspaces, datacards and histograms that a command's arguments name."""
 
 import copy
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hepgof.axes import Histogram, read_categories
+from hepgof.builders.datacards.table import NO_RATE, is_card
 from hepgof.builders.pyhf.schema import validate
 from hepgof.cli.histogram_files import describes_histogram, from_json, from_root, pick
 from hepgof.errors import InputError, refuse_repeats, unknown
@@ -21,9 +21,6 @@ FORMATS = (
     '{"counts": [...], "edges": [...]}, any of these gzipped; a ROOT histogram as '
     "FILE.root:NAME; or a Combine datacard, which has a line that starts with 'rate'"
 )
-
-RATE_LINE = re.compile(rb"(?:^|[\r\n])[ \t]*rate[ \t]")
-"""Every datacard has one, whatever its file is called, and no JSON does."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ def read_source(argument: str) -> dict[str, Any] | Datacard | dict[str | None, H
     """Return a workspace's dictionary, a datacard, or the categories of a histogram."""
     label, file = split_label(argument)
     if label is not None:
-        if not RATE_LINE.search(read_file(file)):
+        if not is_card(read_file(file)):
             raise InputError(f"{file} is not a datacard: leave out '{label}='")
         return Datacard(file, label)
     path, name = split(argument)
@@ -63,11 +60,11 @@ def read_source(argument: str) -> dict[str, Any] | Datacard | dict[str | None, H
     try:
         content = parse_json(stored, where)
     except InputError as error:
-        if RATE_LINE.search(stored):
+        if is_card(stored):
             if path == "-" or name is not None:
                 raise InputError(f"{where} holds a datacard: give just its file's name") from None
             return Datacard(path, None)
-        raise InputError(f"{error}; {FORMATS}") from None
+        raise InputError(f"{where} {NO_RATE}, and {error}; {FORMATS}") from None
     content = content if isinstance(content, dict) else {}
     is_histogram = describes_histogram(content)
     named = [key for key, each in content.items() if describes_histogram(each)]

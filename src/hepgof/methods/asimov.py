@@ -15,7 +15,7 @@ from hepgof.models.problem import Problem
 
 
 def asimov(
-    model: ModelLike, fixed: Mapping[str, float | None] | None = None, *, blind: Blind = None
+    model: ModelLike, fixed: Mapping[str, float | str | None] | None = None, *, blind: Blind = None
 ) -> Model:
     """Return the model with the expectation of its fit in place of its data.
 

@@ -1,6 +1,6 @@
 """What are the best parameters?"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Unpack
@@ -192,7 +192,7 @@ def fit(
     model: ModelLike,
     data: Any = None,
     *,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     minimizer: str = "batched",
 ) -> FitResult:
@@ -314,6 +314,23 @@ def _transfer_factor(problem: Problem, part: Channel, point: Floats) -> Floats |
     return np.where(valid, problem.rates_of(part, part.transfer)(point[None]).total[0], np.nan)
 
 
+def _held(problem: Problem, point: Floats, resting: Collection[str]) -> Iterator[str]:
+    """Name the ranges and the fixed values that a reader would not expect."""
+    for poi in problem.pois:
+        spec, value = problem.specs[problem.index[poi]], point[problem.index[poi]]
+        if poi in resting and spec.high - value < value - spec.low:
+            yield (
+                f"the data ask for {poi} above {spec.high:g}, where its range ends: widen its "
+                "bounds, or this result will disagree with limits and significances"
+            )
+    fixed = {spec.name for spec in problem.specs if spec.fixed}
+    if groups := [name for name, own in problem.groups.items() if fixed.issuperset(own)]:
+        yield f"frozen groups: {listed(groups)}"
+    held = (spec for spec in problem.specs if spec.fixed and not spec.hidden)
+    if outside := [spec.name for spec in held if not spec.low <= spec.start <= spec.high]:
+        yield f"fixed outside its range: {listed(outside)}"
+
+
 def describe(
     problem: Problem, point: Floats, errors: Mapping[str, float | None] | None = None
 ) -> tuple[str, ...]:
@@ -332,6 +349,7 @@ def describe(
             notes.append(f"{poi} acts on no bin that is used")
     if others := [name for name in resting if name not in problem.pois]:
         notes.append(f"at a bound: {listed(others)}")
+    notes += _held(problem, point, resting)
     if picks := problem.picks(point):
         notes.append(
             "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
@@ -400,7 +418,7 @@ def fit_many(
     model: ModelLike,
     datasets: ArrayLike,
     *,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     minimizer: str = "batched",
     **running: Unpack[Running],

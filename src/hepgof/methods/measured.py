@@ -7,13 +7,14 @@ from hepgof.models.problem import Problem
 
 
 def measured(
-    problem: Problem, parameter: str | None, fixed: Mapping[str, float | None] | None
+    problem: Problem, parameter: str | None, fixed: Mapping[str, float | str | None] | None
 ) -> str:
     """Return the name of the parameter to measure: by default that of interest."""
     name = parameter or problem.poi
     if name is None:
+        cause = "".join(f" ({note})" for note in problem.notes)
         raise InputError(
-            "the model has no parameter of interest: add a signal, or name a parameter"
+            f"the model has no parameter of interest{cause}: add a signal, or name a parameter"
         )
     problem.column(name)
     if (fixed or {}).get(name) is not None:
@@ -22,7 +23,7 @@ def measured(
 
 
 def released(
-    problem: Problem, parameter: str | None, fixed: Mapping[str, float | None] | None
+    problem: Problem, parameter: str | None, fixed: Mapping[str, float | str | None] | None
 ) -> tuple[Problem, int]:
     """Return the model with a parameter (by default that of interest) floating, and its column."""
     name = measured(problem, parameter, fixed)

@@ -21,6 +21,9 @@ from hepgof.parameters import Parameter
 MAX_BINS = 200_000
 MAX_PARAMETERS = 30_000
 
+NOMINAL = "nominal"
+"""In place of a number, it fixes each nuisance at its own starting value."""
+
 Array = TypeVar("Array", Floats, Bools)
 
 
@@ -177,21 +180,38 @@ class Description:
             point[columns] = start[columns] if same else fitted_from(basis, point[columns])
         return point
 
-    def fix(self, values: Mapping[str, float | None] | None) -> Self:
+    def fix(self, values: Mapping[str, float | str | None] | None) -> Self:
         """Fix or release parameters: see `Model.fix`."""
         if not values:
             return self
         if not isinstance(values, Mapping):
-            raise InputError(f"fixed must map names to values, as in {{'mu': 0}}, not {values!r}")
+            raise InputError(
+                f"fixed must map names to values, as in {{'mu': 0}} or {{'lumi': {NOMINAL!r}}}, "
+                f"not {values!r}"
+            )
         model = self.aligned(values)
         specs = list(model.specs)
+        setters: dict[int, str] = {}
         for name, value in values.items():
-            group = [i for each, i in self.index.items() if each.startswith(f"{name}[")]
-            if name not in self.index:
-                group += [self.index[each] for each in self.groups.get(name, ())]
-            for i in group or [self.column(name)]:
-                specs[i] = _fixed_at(specs[i], value)
+            if not (members := self.members(name)):
+                raise unknown("parameter", name, [*self.parameters, *self.groups])
+            # A member that is named itself keeps its own value.
+            columns = [self.index[m] for m in members if m == name or m not in values]
+            own = [model.specs[i] for i in columns]
+            changed = _fixed_together(name, own, value, group=name in self.groups)
+            for i, spec in zip(columns, changed, strict=True):
+                if (other := setters.setdefault(i, name)) != name and spec != specs[i]:
+                    raise InputError(
+                        f"{other!r} and {name!r} disagree on {spec.name!r}: give it its own value"
+                    )
+                specs[i] = spec
         return model.variant(specs=tuple(specs))
+
+    def members(self, name: str) -> list[str]:
+        """Return the parameters that a name stands for: itself, its components or its group."""
+        names = self.parameters
+        components = [each for each in names if each.startswith(f"{name}[")]
+        return components or ([name] if name in names else self.groups.get(name, []))
 
     def choose(self, choice: Any) -> Self:
         """Fix envelopes at one member: see `Model.choose`."""
@@ -270,7 +290,30 @@ def _check_start(spec: Parameter) -> None:
         )
 
 
-def _fixed_at(spec: Parameter, value: float | None) -> Parameter:
+def _fixed_together(
+    name: str, specs: Sequence[Parameter], value: float | str | None, *, group: bool
+) -> list[Parameter]:
+    """Fix the parameters that one name stands for."""
+    if isinstance(value, str) and value == NOMINAL:
+        if not group and not any(spec.constraint for spec in specs) and specs:
+            raise InputError(
+                f"{name!r} has no constraint, and so no nominal value: give a number, "
+                "on the command line as NAME=VALUE"
+            )
+        return [_fixed_at(spec, spec.start) for spec in specs]
+    if group and value is not None:
+        advice = f"fixed={{{name!r}: {NOMINAL!r}}}, or --fix {name}, holds each at its own"
+        if isinstance(value, bool):
+            raise InputError(f"{value} is no value for the members of {name!r}: {advice}")
+        if other := next((spec for spec in specs if spec.start != specs[0].start), None):
+            raise InputError(
+                f"one number cannot fix the group {name!r}, in which {specs[0].name!r} is at "
+                f"{specs[0].start:g} and {other.name!r} at {other.start:g}: {advice}"
+            )
+    return [_fixed_at(spec, value) for spec in specs]
+
+
+def _fixed_at(spec: Parameter, value: float | str | None) -> Parameter:
     if value is None:
         return replace(
             spec, fixed=False, hidden=False, start=min(max(spec.start, spec.low), spec.high)

@@ -119,11 +119,13 @@ class Model:
         """
         return self._problem.notes
 
-    def fix(self, values: Mapping[str, float | None] | None) -> "Model":
+    def fix(self, values: Mapping[str, float | str | None] | None) -> "Model":
         """Return the model with some parameters fixed, or released by a value of None.
 
         The name of a per-bin modifier stands for all its components. A fixed value
-        may lie outside the parameter's bounds.
+        may lie outside the parameter's bounds. The name of a datacard's group stands for its
+        nuisances, other than those that are named too. The value ``"nominal"`` holds a
+        constrained parameter, or each member of a group, at its starting value.
 
         Examples
         --------

@@ -178,6 +178,15 @@ class Param:
     place: Place
 
 
+@dataclass(frozen=True)
+class Freeze:
+    """A ``freeze`` that matches nothing above it, but may match what the model adds."""
+
+    pattern: str
+    optional: bool
+    place: Place
+
+
 @dataclass(frozen=True, eq=False)
 class Card:
     """One datacard, or the combination of several.
@@ -193,13 +202,15 @@ class Card:
     multipliers
         The variables and formulas that multiply a column.
     params
-        The ``param`` lines. A name need not occur elsewhere.
+        The ``param`` lines.
     flat
-        The names with ``flatParam``.
+        The ``flatParam`` lines whose names the card does not define.
     groups
         The names in each group, without the rows that have no effect.
     frozen
         The names that stay at their starting values.
+    empty
+        The columns that are left out, for a rate of 0 or an empty histogram.
     """
 
     channels: tuple[Channel, ...]
@@ -208,6 +219,8 @@ class Card:
     formulas: Mapping[str, Formula] = field(default_factory=dict)
     multipliers: Mapping[Column, tuple[str, ...]] = field(default_factory=dict)
     params: Mapping[str, Param] = field(default_factory=dict)
-    flat: frozenset[str] = frozenset()
+    flat: Mapping[str, Place] = field(default_factory=dict)
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     frozen: frozenset[str] = frozenset()
+    freezes: tuple[Freeze, ...] = ()
+    empty: Mapping[Column, Process] = field(default_factory=dict)

@@ -1,13 +1,11 @@
 """The lines below ``rate``, gathered from one card or several, while edits can still act."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
-from hepgof.builders.datacards.card import Column, Entry, MCStats, Param, Place, Variable
+from hepgof.builders.datacards.card import Column, Entry, Freeze, MCStats, Param, Place, Variable
 from hepgof.builders.datacards.table import Table
-
-SHAPES = frozenset(k + q for k in ("shape", "shapeN", "shapeN2", "shapeU") for q in ("", "?"))
-KINDS = SHAPES | {"lnN", "lnU", "gmN", "gmM", "trG"}
-"""The types of row that have an entry for each column."""
+from hepgof.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,25 @@ class Draft:
     definitions: dict[str, Variable | Written] = field(default_factory=dict)
     multipliers: dict[Column, list[str]] = field(default_factory=dict)
     params: dict[str, Param] = field(default_factory=dict)
-    flat: set[str] = field(default_factory=set)
+    flat: dict[str, Place] = field(default_factory=dict)
     groups: dict[str, dict[str, Place]] = field(default_factory=dict)
     frozen: set[str] = field(default_factory=set)
+    freezes: list[Freeze] = field(default_factory=list)
     mc_stats: dict[str, MCStats] = field(default_factory=dict)
+
+
+Definition = TypeVar("Definition", bound=Variable | Written | Param)
+
+
+def define(known: dict[str, Definition], name: str, new: Definition) -> None:
+    """Add a definition. Those of one name must agree, though only one need give the range."""
+    old = known.setdefault(name, new)
+    if not isinstance(old, Written) and not isinstance(new, Written):
+        old, new = _ranged(old, new.bounds), _ranged(new, old.bounds)
+    if replace(new, place=old.place) != old:
+        raise InputError(f"{name!r} has another definition in {old.place}: make the two agree")
+    known[name] = old
+
+
+def _ranged(definition: Any, bounds: tuple[float, float] | None) -> Any:
+    return replace(definition, bounds=definition.bounds or bounds)

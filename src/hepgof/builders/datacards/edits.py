@@ -1,13 +1,13 @@
 """The ``nuisance edit`` lines."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
-from hepgof.builders.datacards.card import Column, Entry, Place
-from hepgof.builders.datacards.draft import KINDS, SHAPES, Draft, Part, Row, Written
-from hepgof.builders.datacards.fields import entry, parameter_name
+from hepgof.builders.datacards.card import Column, Entry, Freeze, Place
+from hepgof.builders.datacards.draft import Draft, Part, Row, Written, define
+from hepgof.builders.datacards.fields import KINDS, SHAPES, entry, parameter_name
 from hepgof.builders.datacards.patterns import Pattern
 from hepgof.errors import InputError, unknown
 
@@ -24,6 +24,7 @@ SYNTAX = {
 OPTIONS = {"add": ["addq", "overwrite"], "flip": ["p2n", "n2p"]}
 """The words that may follow, besides ``ifexists``."""
 
+IFEXISTS = "'ifexists' lets an edit match nothing"
 LOGNORMAL = ("lnN", "lnU")
 T = TypeVar("T")
 
@@ -67,7 +68,9 @@ class _Edit:
     def rename(self, process: str, channel: str, old: str, new: str) -> None:
         columns, old = self._columns(process, channel), parameter_name(old)
         self._select("nuisance", old, (row.name for row in self.draft.rows), exact=True)
-        for row in [row for row in self.draft.rows if row.name == old]:
+        rows = [row for row in self.draft.rows if row.name == old]
+        self._require([c for row in rows for c in columns if c in row.entries], old)
+        for row in rows:
             moved = {c: row.entries.pop(c) for c in columns if c in row.entries}
             self.draft.rows.append(replace(row, name=parameter_name(new), entries=moved))
 
@@ -76,28 +79,26 @@ class _Edit:
         names = [*(row.name for row in draft.rows), *draft.params, *draft.definitions]
         if not self._select("nuisance", old, names, exact=True):
             return
-        if old in draft.params and new in draft.params:
-            one, other = draft.params[old], draft.params[new]
-            if (one.mean, one.below, one.above) != (other.mean, other.below, other.above):
-                raise InputError(f"the params {old!r} and {new!r} differ in mean or width")
+        if old in draft.params:
+            define(draft.params, new, draft.params.pop(old))
+        if old in draft.definitions:
+            define(draft.definitions, new, draft.definitions.pop(old))
 
         def renamed(names: Iterable[str]) -> list[str]:
             return [new if name == old else name for name in names]
 
         def rekeyed(named: dict[str, T]) -> dict[str, T]:
-            kept = {k: v for k, v in named.items() if k != old or new not in named or new == old}
-            return dict(zip(renamed(kept), kept.values(), strict=True))
+            return dict(zip(renamed(named), named.values(), strict=True))
 
         for row in draft.rows:
             row.name = new if row.name == old else row.name
-        draft.params = rekeyed(draft.params)
         draft.definitions = {
             name: replace(d, arguments=tuple(renamed(d.arguments))) if isinstance(d, Written) else d
-            for name, d in rekeyed(draft.definitions).items()
+            for name, d in draft.definitions.items()
         }
         draft.multipliers = {c: renamed(names) for c, names in draft.multipliers.items()}
         draft.groups = {name: rekeyed(members) for name, members in draft.groups.items()}
-        draft.flat, draft.frozen = set(renamed(draft.flat)), set(renamed(draft.frozen))
+        draft.flat, draft.frozen = rekeyed(draft.flat), set(renamed(draft.frozen))
 
     def changepdf(self, name: str, kind: str) -> None:
         for row in self._rows(name):
@@ -127,8 +128,10 @@ class _Edit:
         # Combine looks among the constrained nuisances only if no free parameter matches.
         free = [*self.draft.flat, *self.draft.definitions]
         rest = [*(row.name for row in self.draft.rows), *self.draft.params]
-        found = Pattern(name).select(free) or self._select("parameter", name, free + rest)
-        self.draft.frozen |= found
+        if found := Pattern(name).select(free) or Pattern(name).select(rest):
+            self.draft.frozen |= found
+        else:
+            self.draft.freezes.append(Freeze(name, "ifexists" in self.options, self.place))
 
     def flip(self, process: str, channel: str, name: str) -> None:
         if not {"p2n", "n2p"} & set(self.options):
@@ -144,7 +147,7 @@ class _Edit:
         known = list(dict.fromkeys(names))
         found = {text} & set(known) if exact else Pattern(text).select(known)
         if not found and "ifexists" not in self.options:
-            raise InputError(f"{unknown(kind, text, known)}; 'ifexists' lets an edit match nothing")
+            raise InputError(f"{unknown(kind, text, known)}; {IFEXISTS}")
         return found
 
     def _columns(self, process: str, channel: str) -> list[Column]:
@@ -160,10 +163,15 @@ class _Edit:
         found = self._select("nuisance", name, (row.name for row in self.draft.rows))
         return [row for row in self.draft.rows if row.name in found]
 
-    def _cells(self, process: str, channel: str, name: str) -> Iterator[tuple[Row, Column]]:
+    def _cells(self, process: str, channel: str, name: str) -> list[tuple[Row, Column]]:
         columns = self._columns(process, channel)
-        for row in self._rows(name):
-            yield from ((row, column) for column in columns if column in row.entries)
+        cells = [(row, c) for row in self._rows(name) for c in columns if c in row.entries]
+        self._require(cells, name)
+        return cells
+
+    def _require(self, found: Sized, name: str) -> None:
+        if not found and "ifexists" not in self.options:
+            raise InputError(f"{name!r} has no entry in these columns; {IFEXISTS}")
 
     def _put(self, name: str, kind: str, column: Column, value: Entry, how: list[str]) -> None:
         if kind == "gmN":

@@ -15,9 +15,14 @@ NUMBER = re.compile(r"(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 
 
-def split_lines(text: str, file: str) -> Iterator[Line]:
+SHAPES = frozenset(k + q for k in ("shape", "shapeN", "shapeN2", "shapeU") for q in ("", "?"))
+KINDS = SHAPES | {"lnN", "lnU", "gmN", "gmM", "trG"}
+"""The types of row that have an entry for each column."""
+
+
+def split_lines(content: bytes, file: str) -> Iterator[Line]:
     """Yield the fields of each line that has any outside its comment."""
-    for count, line in enumerate(text.splitlines(), 1):
+    for count, line in enumerate(content.decode("utf-8-sig", errors="replace").splitlines(), 1):
         if fields := line.partition("#")[0].split():
             yield Place(file, count), fields
 
@@ -26,6 +31,11 @@ def is_number(text: str) -> bool:
     """Say whether a field is a finite number."""
     unsigned = text[text.startswith(("+", "-")) :]
     return bool(NUMBER.fullmatch(unsigned)) and math.isfinite(float(text))
+
+
+def is_entry(text: str) -> bool:
+    """Say whether a field is written like an entry of a row: dashes, a number or down/up."""
+    return not text.strip("-") or all(map(is_number, text.split("/")))
 
 
 def number(text: str, what: str) -> float:

@@ -9,13 +9,14 @@ from hepgof.axes import Axis, Histogram
 from hepgof.builders.datacards.card import Channel, Entry, MCStats, Process, Variation
 from hepgof.builders.datacards.draft import Draft, Part, Row
 from hepgof.builders.datacards.histograms import Files
-from hepgof.builders.datacards.table import Shapes
+from hepgof.builders.datacards.table import DATA, Shapes
 from hepgof.errors import InputError
-
-DATA = "data_obs"
 
 RATE_SLACK, OBSERVATION_SLACK = 0.01, 0.005
 """How far Combine lets the card's numbers lie from the integrals of their histograms."""
+
+EDGE_SLACK = 0.01
+"""How far edges may differ, in the narrowest bin: well above single precision's rounding."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +167,15 @@ class Loader:
 
 
 def _binned_like(histogram: Histogram, model: Histogram, what: str) -> Histogram:
-    """Like Combine, match bins by their number alone."""
+    """Refuse other bins than the data's. Edges that only count the bins say nothing."""
     if (found := histogram.values.size) != model.values.size:
         raise InputError(f"{what} has {found} bins, and the data have {model.values.size}")
+    ours, theirs = histogram.axes[0].edges, model.axes[0].edges
+    if ours is not theirs and (abs(ours - theirs) > EDGE_SLACK * np.diff(theirs).min()).any():
+        counted = np.arange(found + 1)
+        if not (np.array_equal(ours, counted) or np.array_equal(theirs, counted)):
+            worst = abs(ours - theirs).argmax()
+            raise InputError(
+                f"{what} has a bin edge at {ours[worst]:g}, where the data have {theirs[worst]:g}"
+            )
     return Histogram(histogram.values, model.axes, histogram.variances, histogram.weighted)

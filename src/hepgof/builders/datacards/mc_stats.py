@@ -11,6 +11,9 @@ from hepgof.builders.datacards.processes import at_start
 from hepgof.models.factors.morphing import Linear, Process, Stack
 from hepgof.parameters import Parameter
 
+GROUP = "autoMCStats"
+"""Combine's name for all these parameters together."""
+
 
 def with_mc_stats(
     channel: Channel, processes: Sequence[Process], specs: Mapping[str, Parameter]
@@ -51,7 +54,7 @@ def with_mc_stats(
         replace(process, errors=errors[p], scaled=scaled[p], shifted=shifted[p])
         for p, process in enumerate(processes)
     )
-    return Stack(tuple(whole), pooled), added
+    return Stack(tuple(whole), pooled), [replace(spec, groups=(GROUP,)) for spec in added]
 
 
 def _events(content: float, variance: float) -> float:

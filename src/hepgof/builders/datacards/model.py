@@ -10,7 +10,7 @@ from hepgof.builders.blinding import hold_hidden_signal
 from hepgof.builders.datacards.card import Card, Column
 from hepgof.builders.datacards.floors import with_rounding
 from hepgof.builders.datacards.mc_stats import with_mc_stats
-from hepgof.builders.datacards.parameters import labelled, read_parameters
+from hepgof.builders.datacards.parameters import Bounds, bounded, labelled, read_parameters
 from hepgof.builders.datacards.processes import Effect, read_process
 from hepgof.builders.datacards.reading import Cards, read_card
 from hepgof.errors import InputError, unknown
@@ -33,13 +33,15 @@ def from_datacard(
     mass: float | None = None,
     blind: Blind = None,
     pois: Mapping[str, str] | None = None,
+    bounds: Bounds | None = None,
 ) -> Model:
     """Build a model from a datacard of CMS Combine, without ROOT.
 
     The likelihood is that of ``text2workspace.py`` (arXiv:2404.06614), with its parameter
-    names, starting values and ranges. ``r`` scales the signals, and lies between 0 and 20.
-    The name of a group stands for all its nuisances in ``fixed=``. Where Combine clips
-    a bin at zero the corner is rounded, by less than 1e-4 of the bin's nominal total.
+    names, starting values and ranges. ``r`` scales the signals, by default between 0 and 20.
+    ``fixed={"theory": "nominal"}`` freezes a group, and the parameters of ``autoMCStats`` are
+    a group of that name. Where Combine clips a bin at zero the corner is rounded, by less
+    than 1e-4 of the bin's nominal total.
 
     Parameters
     ----------
@@ -54,6 +56,9 @@ def from_datacard(
     pois
         For each further signal strength, a regular expression for the whole of
         ``process`` or ``channel/process``. Signals that none matches keep ``r``.
+    bounds
+        Other ranges, as in ``{"r": (-5, 200)}``. Limits and significances take the strength
+        from 0 upwards whatever its range, and say so where that changes its fit.
 
     Examples
     --------
@@ -74,17 +79,22 @@ def from_datacard(
     >>> round(hepgof.fit(model).values["r"], 2)
     2.0
     """
-    return Model(build(read_card(path, mass=mass), blind, pois))
+    return Model(build(read_card(path, mass=mass), blind, pois, bounds))
 
 
-def build(card: Card, blind: Blind = None, pois: Mapping[str, str] | None = None) -> Problem:
+def build(
+    card: Card,
+    blind: Blind = None,
+    pois: Mapping[str, str] | None = None,
+    bounds: Bounds | None = None,
+) -> Problem:
     """Return the likelihood of a card that has been read."""
     sizes = [channel.data.values.size for channel in card.channels]
     refuse_size(sum(sizes))
     strengths = _strengths(card, {} if pois is None else pois)
     used = {*strengths.values(), *(n for f in card.formulas.values() for n in f.arguments)}
     names = [name for name in dict.fromkeys([*(pois or ()), STRENGTH]) if name in used]
-    specs = read_parameters(card, names)
+    specs = bounded(read_parameters(card, names), {} if bounds is None else bounds)
     formulas = _formulas(card, specs)
     for scale in (each for each in formulas.values() if isinstance(each, Scale)):
         specs |= {p.name: replace(specs[p.name], bent=True) for p in scale.definitions if p.bent}
@@ -116,8 +126,10 @@ def build(card: Card, blind: Blind = None, pois: Mapping[str, str] | None = None
         # Combine takes any observation as a count, whatever its errors.
         counts = Histogram(channel.data.values, channel.data.axes, channel.data.values)
         parts.append(observe(channel.name, counts, hidden[channel.name]).adding(terms))
-    whole = [labelled(card, spec) for spec in (*specs.values(), *per_bin)]
-    return hold_hidden_signal(Problem(parts, whole, pois=names))
+    whole = labelled(card, [*specs.values(), *per_bin])
+    unscaled = not names and any(process.signal for process in card.empty.values())
+    notes = ["every signal of the card has a rate of 0"] * unscaled
+    return hold_hidden_signal(Problem(parts, whole, pois=names, notes=notes))
 
 
 def _strengths(card: Card, pois: Mapping[str, str]) -> dict[Column, str]:
@@ -133,8 +145,14 @@ def _strengths(card: Card, pois: Mapping[str, str]) -> dict[Column, str]:
             matches = re.compile(pattern).fullmatch
         except re.error as error:
             raise InputError(f"pois: {pattern!r} is not a regular expression: {error}") from None
-        own = [column for column in columns if matches(column[1]) or matches("/".join(column))]
-        if not own:
+        named = [c for c in (*columns, *card.empty) if matches(c[1]) or matches("/".join(c))]
+        if not (own := [column for column in named if column in columns]):
+            if named:
+                raise InputError(f"pois: every process that {pattern!r} matches has a rate of 0")
+            if "," in pattern:
+                raise InputError(
+                    f"pois: {pattern!r} matches no process; a range goes in bounds= or --bounds"
+                )
             raise unknown("process", pattern, dict.fromkeys(process for _, process in columns))
         for column in own:
             if found.setdefault(column, name) != name:

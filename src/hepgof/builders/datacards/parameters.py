@@ -2,12 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from scipy import special
 
+from hepgof.arrays import as_floats
 from hepgof.builders.datacards.card import Card, Nuisance, Param, Variable
+from hepgof.builders.datacards.edits import IFEXISTS
+from hepgof.builders.datacards.patterns import Pattern
+from hepgof.errors import InputError, unknown
 from hepgof.parameters import Constraint, Parameter
 
 SIGMAS = 7.0
@@ -15,32 +19,70 @@ SIGMAS = 7.0
 
 UNIT_NORMAL = Constraint("normal", 0.0)
 
+Bounds = Mapping[str, tuple[float, float]]
+
 
 def read_parameters(card: Card, pois: Iterable[str]) -> dict[str, Parameter]:
     """Define the signal strengths, and all that the card names."""
     found = {name: Parameter(name, 1.0, 0.0, 20.0) for name in pois}
     for name, variable in card.variables.items():
-        found.setdefault(name, _variable(name, variable))
+        default = found.get(name, Parameter(name, 0.0))
+        found[name] = _variable(name, variable, (default.low, default.high))
+    used = {*found, *(name for formula in card.formulas.values() for name in formula.arguments)}
     for name, param in card.params.items():
         if name in card.formulas:
             raise param.place.error(f"{name!r} is a formula, which param cannot constrain")
+        if name not in used and all(row.name != name for row in card.nuisances):
+            raise param.place.error(f"param constrains the {unknown('parameter', name, found)}")
         found[name] = _param(name, param)
     rows = defaultdict(list)
     for row in card.nuisances:
         rows[row.name].append(row)
     for name, alike in rows.items():
-        if name in found or name in card.formulas:
-            raise alike[0].place.error(
-                f"{name!r} is already a signal strength, a rateParam, an extArg or a param"
-            )
+        other = card.params.get(name) or card.variables.get(name) or card.formulas.get(name)
+        if other or name in found:
+            what = f"a rateParam, an extArg or a param in {other.place}" if other else "a strength"
+            raise alike[0].place.error(f"{name!r} is {alike[0].kind} here, and already {what}")
         found[name] = _shared(alike)
+    for name, place in card.flat.items():
+        if name not in found:
+            raise place.error(unknown("parameter", name, found))
     return found
 
 
-def labelled(card: Card, spec: Parameter) -> Parameter:
-    """Return a parameter in its groups, and fixed if the card freezes it."""
-    groups = tuple(group for group, names in card.groups.items() if spec.name in names)
-    return replace(spec, groups=groups, fixed=spec.fixed or spec.name in card.frozen)
+def bounded(specs: Mapping[str, Parameter], bounds: Bounds) -> dict[str, Parameter]:
+    """Return the parameters with the user's ranges in place of the card's."""
+    if not isinstance(bounds, Mapping):
+        raise InputError(f"bounds must map names to ranges, as in {{'r': (0, 200)}}: {bounds!r}")
+    changed = dict(specs)
+    for name, given in bounds.items():
+        if name not in specs:
+            raise unknown("parameter", name, specs)
+        ends = as_floats(given, f"the bounds of {name!r}")
+        if ends.shape != (2,) or not ends[0] < ends[1]:
+            raise InputError(f"the bounds of {name!r} must be two rising numbers, not {given!r}")
+        low, high = ends.tolist()
+        start = min(max(specs[name].start, low), high)
+        changed[name] = replace(specs[name], start=start, low=low, high=high)
+    return changed
+
+
+def labelled(card: Card, specs: Sequence[Parameter]) -> list[Parameter]:
+    """Return the parameters in their groups, and fixed where the card freezes them."""
+    names, frozen = [spec.name for spec in specs], set(card.frozen)
+    for edit in card.freezes:
+        with edit.place.blamed():
+            if not (found := Pattern(edit.pattern).select(names)) and not edit.optional:
+                raise InputError(f"{unknown('parameter', edit.pattern, names)}; {IFEXISTS}")
+        frozen |= found
+    return [
+        replace(
+            spec,
+            groups=spec.groups + tuple(g for g, own in card.groups.items() if spec.name in own),
+            fixed=spec.fixed or spec.name in frozen,
+        )
+        for spec in specs
+    ]
 
 
 def gaussian_bin(name: str) -> Parameter:
@@ -55,8 +97,9 @@ def poisson_bin(name: str, count: float) -> Parameter:
     return Parameter(name, count, float(low), float(high), constraint=Constraint("poisson", count))
 
 
-def _variable(name: str, variable: Variable) -> Parameter:
-    low, high = variable.bounds or (-math.inf, math.inf)
+def _variable(name: str, variable: Variable, default: tuple[float, float]) -> Parameter:
+    low, high = variable.bounds or default
+    # RooFit moves a value into its range.
     start = min(max(variable.value, low), high)
     return Parameter(name, start, low, high, fixed=variable.constant, unit=abs(start) or 1.0)
 

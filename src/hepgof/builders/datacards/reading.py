@@ -20,9 +20,9 @@ from hepgof.builders.datacards.card import (
     Variable,
     Variation,
 )
-from hepgof.builders.datacards.draft import SHAPES, Draft, Part, Row, Written
+from hepgof.builders.datacards.draft import Draft, Part, Row, Written
 from hepgof.builders.datacards.edits import apply_edit
-from hepgof.builders.datacards.fields import split_lines
+from hepgof.builders.datacards.fields import SHAPES, split_lines
 from hepgof.builders.datacards.formulas import parse_formula
 from hepgof.builders.datacards.histograms import Files
 from hepgof.builders.datacards.loading import Loader
@@ -68,6 +68,7 @@ def read_card(paths: Cards, mass: float | None = None) -> Card:
     variables = {name: d for name, d in draft.definitions.items() if isinstance(d, Variable)}
     formulas = _formulas(draft)
     present = {*(n.name for n in nuisances), *draft.definitions, *draft.params}
+    declared = present | {name for row in draft.rows for name in (row.name, row.systematic)}
     for formula in formulas.values():
         if "MH" in formula.arguments and "MH" not in present:
             if mass is None:
@@ -84,9 +85,16 @@ def read_card(paths: Cards, mass: float | None = None) -> Card:
             if column in processes
         },
         draft.params,
-        frozenset(draft.flat),
-        _groups(draft, present),
+        {name: place for name, place in draft.flat.items() if name not in declared},
+        _groups(draft, present, declared),
         frozenset(draft.frozen & present),
+        tuple(draft.freezes),
+        {
+            column: process
+            for part in parts
+            for (channel, name), process in part.table.columns.items()
+            if (column := (part.names[channel], name)) not in processes
+        },
     )
 
 
@@ -116,15 +124,15 @@ def _read_text(cards: list[tuple[str, str]]) -> tuple[Draft, list[Part]]:
         waiting.clear()
 
     for label, file in cards:
-        lines = split_lines(read_file(file).decode("utf-8-sig", errors="replace"), file)
+        lines = split_lines(read_file(file), file)
         table = read_table(lines, file)
         parts.append(Part(table, _channel_names(table, label)))
         refuse_repeats((name for part in parts for name in part.names.values()), "channel")
         rows, edited = Rows(draft, parts[-1]), False
         for place, fields in lines:
-            if len(fields) < 2 or fields[0].startswith("--") or not "".join(fields).strip("-"):
+            if fields[0].startswith("--") or not any(map(str.isalnum, "".join(fields))):
                 continue
-            if fields[1] == "edit":
+            if fields[1:2] == ["edit"]:
                 waiting.append((parts[-1], fields[2:], place))
                 edited = True
                 if len(cards) == 1:  # In a combination, edits follow the rows of all cards.
@@ -210,7 +218,7 @@ def _check_gammas(nuisances: Sequence[Nuisance], processes: Mapping[Column, Proc
                 raise row.place.error(f"{what} has a second gmN row")
             if abs(rate - product) > max(SIDEBAND_SLACK * max(rate, product), weight):
                 raise row.place.error(
-                    f"the rate of {what} is {rate:g}, which is not its entry times the count"
+                    f"the rate of {what} is {rate:g}, and its entry times the count is {product:g}"
                 )
             taken.add(column)
 
@@ -235,11 +243,11 @@ def _formulas(draft: Draft) -> dict[str, Formula]:
     return formulas
 
 
-def _groups(draft: Draft, present: set[str]) -> dict[str, tuple[str, ...]]:
-    declared = present | draft.flat | {row.name for row in draft.rows}
-    declared |= {row.systematic for row in draft.rows}
-    for members in draft.groups.values():
+def _groups(draft: Draft, present: set[str], declared: set[str]) -> dict[str, tuple[str, ...]]:
+    for group, members in draft.groups.items():
         for name, place in members.items():
+            if group in present or group == "r":
+                raise place.error(f"the group {group!r} has the name of a parameter")
             if name not in declared:
                 raise place.error(unknown("nuisance", name, sorted(declared)))
     return {

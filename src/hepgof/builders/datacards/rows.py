@@ -4,19 +4,23 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from hepgof.builders.datacards.card import MCStats, Param, Place, Variable
-from hepgof.builders.datacards.draft import KINDS, Draft, Part, Row, Written
+from hepgof.builders.datacards.draft import Draft, Part, Row, Written, define
 from hepgof.builders.datacards.fields import (
+    KINDS,
     bounds,
     entry,
     integer,
+    is_entry,
     is_number,
     number,
     parameter_name,
     require_fields,
 )
 from hepgof.builders.datacards.histograms import needs_workspace
+from hepgof.builders.datacards.table import DATA, KEYWORDS
 from hepgof.errors import InputError, unknown
 
 
@@ -34,14 +38,16 @@ class Rows:
         self._groups: set[str] = set()
         self._readers: dict[str, Callable[[str, list[str], Place], None]] = {
             "param": self._param,
-            "flatParam": lambda name, _rest, _place: draft.flat.add(name),
+            "flatParam": lambda name, _rest, place: draft.flat.update({name: place}),
             "extArg": self._external,
             "rateParam": self._multiplier,
             "group": self._group,
         }
 
     def add(self, fields: list[str], place: Place) -> None:
-        """Read one line of two or more fields."""
+        """Read one line."""
+        if len(fields) < 2:
+            raise InputError(f"{fields[0]!r:.60} stands alone; # starts a comment")
         first, kind, *rest = fields
         name = parameter_name(first.removesuffix("[nofloat]") or first)
         if kind in KINDS:
@@ -52,8 +58,10 @@ class Rows:
             self._readers[kind](name, rest, place)
         elif kind == "discrete":
             raise needs_workspace(f"the discrete nuisance {name!r}")
-        elif first.lower() == "observation":
-            raise InputError("'observation' must come before 'rate'")
+        elif first == "rate":
+            raise InputError("this is the second 'rate' line")
+        elif first.lower() in KEYWORDS:
+            raise InputError(f"{first!r} must come before 'rate'")
         else:
             known = [*sorted(KINDS), *self._readers, "autoMCStats", "edit"]
             raise unknown("type of line", kind[:60], known)
@@ -65,9 +73,11 @@ class Rows:
             if row.count < 0:
                 raise InputError("the count after gmN is negative")
         columns = self.part.table.columns
-        if len(rest) < len(columns):
-            raise InputError(f"{name!r} has {len(rest)} entries for {len(columns)} columns")
-        # What follows the last column is a remark.
+        # Words after the last column are a remark.
+        found = len(rest[: len(columns)]) + len([*takewhile(is_entry, rest[len(columns) :])])
+        if found != len(columns):
+            hint = "; # starts a comment" * (found > len(columns))
+            raise InputError(f"{name!r} has {found} entries for {len(columns)} columns{hint}")
         for (channel, process), text in zip(columns, rest, strict=False):
             if text != "-" and (
                 value := entry(text, kind, f"the entry for {process!r} in channel {channel!r}")
@@ -84,18 +94,16 @@ class Rows:
             below, above = -below, number(right, "the width of a param")
         if min(below, above) <= 0:
             raise InputError("the width of a param must be above 0, or be written -LEFT/+RIGHT")
-        limits = bounds(rest[2:]) if rest[2:] and rest[2].startswith("[") else None
+        limits = None if rest[2:] and (rest[2][0].isalpha() or "%" in rest[2]) else bounds(rest[2:])
         new = Param(number(rest[0], "the mean of a param"), below, above, limits, place)
-        old = self.draft.params.setdefault(name, new)
-        if replace(new, bounds=old.bounds, place=old.place) != old:
-            raise InputError(f"param {name!r} has another mean or width in {old.place}")
+        define(self.draft.params, name, new)
         self.counted += 1
 
     def _external(self, name: str, rest: list[str], place: Place) -> None:
         require_fields(rest, 1, math.inf, "NAME extArg VALUE [low,high], or VALUE [const]")
         constant = rest[1:] == ["[const]"]
         variable = _variable(name, rest[:1] if constant else rest, place)
-        self.draft.definitions.setdefault(name, replace(variable, constant=constant))
+        define(self.draft.definitions, name, replace(variable, constant=constant))
 
     def _multiplier(self, name: str, rest: list[str], place: Place) -> None:
         syntax = "NAME rateParam CHANNEL PROCESS VALUE [low,high], or FORMULA a,b without spaces"
@@ -108,18 +116,24 @@ class Rows:
             definition = Written(value[0], arguments, place)
         else:
             definition = _variable(name, value, place)
-        self.draft.definitions.setdefault(name, definition)
+        define(self.draft.definitions, name, definition)
         glob = "*" in channel + process
         columns = self.part.table.columns
         channels = _matching("channel", channel, list(self.part.names), glob)
         processes = _matching("process", process, [*dict.fromkeys(p for _, p in columns)], glob)
-        for c, p in columns:
-            if c in channels and p in processes:
-                self.draft.multipliers.setdefault((self.part.names[c], p), []).append(name)
+        for c, p in ((c, p) for c, p in columns if c in channels and p in processes):
+            if name in (names := self.draft.multipliers.setdefault((self.part.names[c], p), [])):
+                raise InputError(
+                    f"{name!r} already multiplies {p!r} in channel {c!r}; "
+                    "if its square is meant, write a formula"
+                )
+            names.append(name)
 
     def _group(self, name: str, rest: list[str], place: Place) -> None:
         sign = "+=" if name in self._groups else "="
-        if rest[:1] != [sign]:
+        if rest[:1] not in (["="], ["+="]):
+            raise InputError(f"this line must read: {name} group {sign} NAMES")
+        if rest[0] != sign:
             known = "is already" if name in self._groups else "is not yet"
             raise InputError(f"group {name!r} {known} defined: write {name} group {sign} NAMES")
         self._groups.add(name)
@@ -137,16 +151,20 @@ class Rows:
             int(mode),
             place,
         )
-        for channel in _matching("channel", pattern, list(self.part.names), "*" in pattern):
+        channels = _matching("channel", pattern, list(self.part.names), "*" in pattern)
+        if not any(self.part.table.shapes_of(channel, DATA) for channel in channels):
+            raise InputError(
+                f"autoMCStats needs histograms, and {pattern!r} matches only counting channels; "
+                "gmN gives a rate the error of its simulated events"
+            )
+        for channel in channels:
             self.draft.mc_stats[self.part.names[channel]] = settings
 
 
 def _variable(name: str, fields: list[str], place: Place) -> Variable:
     if not is_number(fields[0]) and ".root:" in fields[0]:
         raise needs_workspace(f"{name!r}, from {fields[0]},")
-    value, limits = number(fields[0], f"the value of {name!r}"), bounds(fields[1:])
-    # RooFit moves a value into its range.
-    return Variable(min(max(value, limits[0]), limits[1]) if limits else value, limits, place)
+    return Variable(number(fields[0], f"the value of {name!r}"), bounds(fields[1:]), place)
 
 
 def _matching(kind: str, pattern: str, names: list[str], glob: bool) -> set[str]:

@@ -1,20 +1,29 @@
 """The head of a card, down to its ``rate`` line: channels, processes and their files."""
 
+import difflib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from hepgof.builders.datacards.card import Column, Place, Process
 from hepgof.builders.datacards.fields import (
     INTEGER,
+    KINDS,
     Line,
     integer,
+    is_entry,
     is_number,
     number,
     require_fields,
+    split_lines,
 )
 from hepgof.errors import InputError, refuse_repeats, unknown
 
+DATA = "data_obs"
+NO_RATE = "has no 'rate' line in plain UTF-8 text, so it is not a datacard"
+
 COUNTED = {"imax": "channels", "jmax": "processes besides the first", "kmax": "nuisances"}
+KEYWORDS = (*COUNTED, "shapes", "bin", "observation", "process", "rate")
+"""The words that start the lines of the head."""
 
 
 @dataclass(frozen=True)
@@ -62,11 +71,12 @@ class Table:
 
 
 def read_table(lines: Iterator[Line], file: str) -> Table:
-    """Consume the lines down to ``rate``. As in Combine, any other text among them is a remark."""
+    """Consume the lines down to ``rate``. As in Combine, free text among them is a remark."""
     table = Table(Place(file, 1))
     bins: Line | None = None
     observation: tuple[Line | None, Line] | None = None
     processes: list[Line] = []
+    patterns: dict[Column, Place] = {}
     for place, (word, *rest) in lines:
         if word == "bin":
             bins = place, rest
@@ -77,6 +87,11 @@ def read_table(lines: Iterator[Line], file: str) -> Table:
         elif word == "process":
             processes.append((place, rest))
         elif word == "rate":
+            if len(processes) > 2:
+                numbers = ", ".join(str(each.line) for each, _ in processes)
+                raise processes[0][0].error(
+                    f"lines {numbers} start with 'process', and only two may; # starts a comment"
+                )
             if bins is None or len(processes) != 2:
                 raise place.error(
                     "before 'rate' there must be a 'bin' line and two 'process' lines, "
@@ -89,24 +104,71 @@ def read_table(lines: Iterator[Line], file: str) -> Table:
                 _observe(table, *observation)
             table.check("imax", len(table.channels))
             table.check("jmax", len({process for _, process in table.columns}) - 1)
+            for column, where in patterns.items():
+                with where.blamed():
+                    _check_match(table, *column)
             return table
         else:
             with place.blamed():
-                _declare(table, word, rest, place)
-    raise InputError(f"{file} has no 'rate' line, so it is not a datacard")
+                if word == "shapes":
+                    patterns[_add_shapes(table, rest, place)] = place
+                elif word not in COUNTED:
+                    _check_remark(word, rest)
+                elif rest[:1] != ["*"]:
+                    count = integer("".join(rest[:1]), f"{word}, unless it is *,")
+                    table.declared[word] = count, place
+    raise InputError(f"{file} {NO_RATE}")
 
 
-def _declare(table: Table, word: str, rest: list[str], place: Place) -> None:
-    if word in COUNTED and rest[:1] != ["*"]:
-        table.declared[word] = integer("".join(rest[:1]), f"{word}, unless it is *,"), place
-    elif word == "shapes":
-        fake = rest[2:3] == ["FAKE"]
-        require_fields(rest, 3 if fake else 4, 5, "shapes PROCESS CHANNEL FILE NOMINAL [VARIED]")
-        process, channel, file, *names = rest
-        if (channel, process) in table.shapes:
-            raise InputError(f"process {process!r} in channel {channel!r} has two 'shapes' lines")
-        varied = names[1] if names[1:] else None
-        table.shapes[channel, process] = None if fake else Shapes(file, names[0], varied, place)
+def is_card(content: bytes) -> bool:
+    """Say whether a file is meant as a datacard, whatever its name."""
+    return any(fields[0].lower() in ("rate", "rates") for _, fields in split_lines(content, ""))
+
+
+def _add_shapes(table: Table, rest: list[str], place: Place) -> Column:
+    fake = rest[2:3] == ["FAKE"]
+    require_fields(rest, 3 if fake else 4, 5, "shapes PROCESS CHANNEL FILE NOMINAL [VARIED]")
+    process, channel, file, *names = rest
+    if (channel, process) in table.shapes:
+        raise InputError(f"process {process!r} in channel {channel!r} has two 'shapes' lines")
+    varied = names[1] if names[1:] else None
+    table.shapes[channel, process] = None if fake else Shapes(file, names[0], varied, place)
+    return channel, process
+
+
+def _check_match(table: Table, channel: str, process: str) -> None:
+    """Refuse a ``shapes`` line for no column: a wildcard's histogram would take its place."""
+    if channel not in (channels := ["*", *table.channels]):
+        raise unknown("channel", channel, channels)
+    # A line may serve a process that only other channels have: cards are written in loops.
+    if process not in (processes := ["*", DATA, *dict.fromkeys(p for _, p in table.columns)]):
+        raise unknown("process", process, processes)
+
+
+def _check_remark(word: str, rest: list[str]) -> None:
+    """Refuse text that has the form of a row, or of a line of the head with a misspelt word."""
+    kind, *values = rest or [""]
+    if kind in (*KINDS, "param", "extArg", "autoMCStats"):
+        is_row = bool(values) and is_entry(values[0])
+    else:
+        is_row = {
+            "rateParam": len(values) >= 3,
+            "flatParam": not values,
+            "discrete": not values,
+            "group": values[:1] in (["="], ["+="]),
+            "edit": word == "nuisance",
+        }.get(kind, False)
+    if is_row and not word.startswith("--"):
+        raise InputError(f"the card has no 'rate' line above this {kind} line; # starts a comment")
+    meant: tuple[str, ...] = ()
+    if rest and all(map(is_number, rest)):
+        meant = tuple(each for each in KEYWORDS if each[0] == word[0].lower())
+    elif rest[2:] and rest[2].endswith((".root", ".csv", "FAKE")):
+        meant = ("shapes",)
+    elif word.lower() == "bin":
+        meant = ("bin",)
+    if near := difflib.get_close_matches(word.lower()[:20], meant, 1, cutoff=0.75):
+        raise InputError(f"write {near[0]!r} for {word!r:.60}, or start a comment with #")
 
 
 def _columns(bins: Line, processes: list[Line], rates: Line) -> dict[Column, Process]:
@@ -139,7 +201,9 @@ def _observe(table: Table, bins: Line | None, observation: Line) -> None:
     table.observed, counts = observation
     place, names = bins or (table.observed, list(table.channels))
     if len(counts) != len(names):
-        raise table.observed.error(f"there are {len(counts)} observations of {len(names)} channels")
+        raise table.observed.error(
+            f"the number of observations is {len(counts)}, and of channels {len(names)}"
+        )
     with place.blamed():
         refuse_repeats(names, "channel")
     for (channel, _), process in table.columns.items():

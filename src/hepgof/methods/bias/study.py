@@ -48,7 +48,7 @@ def bias_study(
     rebuild: Callable[[Any], Any] | Iterable[Any] | None = None,
     rule: str | None = None,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> BiasStudy:

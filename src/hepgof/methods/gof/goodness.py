@@ -47,7 +47,7 @@ def gof(
     tests: Tests = DEFAULT_TESTS,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     likelihood: str | None = None,
     prior: bool = False,

@@ -116,7 +116,7 @@ def reject_outliers(
     protect: Blind = None,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> Rejection:
@@ -185,7 +185,7 @@ def reject_outliers_many(
     protect: Blind = None,
     toys: int = 0,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> ManyRejections:

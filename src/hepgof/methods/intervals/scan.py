@@ -39,7 +39,7 @@ def scan(
     points: ArrayLike | None = None,
     *,
     parameter: str | None = None,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     breakdown: bool = True,
     toys: int | None = None,
@@ -196,6 +196,8 @@ def _breakdown(
     def sides(stretches: list[Segment]) -> Floats:
         # Across a gap there is no uncertainty to split: take the stretch of the best fit.
         own = min(stretches, key=lambda x: max(x.low - curve.centre, curve.centre - x.high))
+        if own.high == curve.bounds[1]:
+            raise FitError(f"the interval is cut off by the upper bound, {own.high:g}")
         return np.array([curve.centre - own.low, own.high - curve.centre])
 
     def frozen(problem: Problem) -> Floats:

@@ -45,13 +45,14 @@ class Search(NamedTuple):
     record: ObservedFit
     null: Profile
     blind: tuple[str, ...] = ()
+    bounds: tuple[float, float] = (0.0, math.inf)
 
     @classmethod
     def of(
         cls,
         source: Any,
         data: Any,
-        fixed: Mapping[str, float | None] | None,
+        fixed: Mapping[str, float | str | None] | None,
         parameter: str | None = None,
         blind: Blind = None,
     ) -> "Search":
@@ -78,7 +79,7 @@ class Search(NamedTuple):
             raise FitError("the fit without signal did not converge")
         if null.total[0] < record.best.total[0] - 1e-4:
             record = fit_observed(problem, start=null.values[0])
-        return cls(problem, column, record, null, notes)
+        return cls(problem, column, record, null, notes, (spec.low, spec.high))
 
     @property
     def parameter(self) -> str:
@@ -88,7 +89,15 @@ class Search(NamedTuple):
     @property
     def notes(self) -> tuple[str, ...]:
         """What the heading of a result should say about the fit."""
-        return self.blind or describe(self.problem, self.record.point)
+        point = self.record.point
+        return *(self.blind or describe(self.problem, point)), *self.lifted(point[self.column])
+
+    def lifted(self, strength: float) -> tuple[str, ...]:
+        """Say that the model's own `bounds` do not hold, if that matters at some strength."""
+        low, high = self.bounds
+        if strength > high or strength < low or -math.inf < low < strength == 0:
+            return (f"{self.parameter} runs from 0 upwards here, not within [{low:g}, {high:g}]",)
+        return ()
 
     def provenance(self, method: str, seed: int | None, **settings: Any) -> Provenance:
         """Record a call of `method`."""

@@ -125,7 +125,7 @@ def upper_limit(
     toys: int | None = None,
     seed: int = 0,
     parameter: str | None = None,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> Limit:
@@ -173,6 +173,7 @@ def limit_of(search: Search, cl: float, toys: int | None, seed: int, running: Ru
     typical = formulae.typical(expected)
     tested = limits[0] if math.isfinite(limits[0]) else typical
     toys, notes = _choose(formulae, toys, tested, typical, alpha)
+    notes = (*notes, *(note for note in search.lifted(tested) if note not in notes))
     by_toys = ByToys(formulae, toys, seed, running)
     if toys:
         points, tails, limits = by_toys.limits(alpha, limits)
@@ -207,7 +208,7 @@ def hypotest(
     toys: int | None = None,
     seed: int = 0,
     parameter: str | None = None,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> HypothesisTest:

@@ -40,7 +40,7 @@ def mass_scan(
     limit_toys: int | None = None,
     seed: int = 0,
     parameter: str | None = None,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> MassScan:

@@ -204,7 +204,7 @@ def significance(
     toys: int | None = None,
     seed: int = 0,
     parameter: str | None = None,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
     **running: Unpack[Running],
 ) -> Significance:

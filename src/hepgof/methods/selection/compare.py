@@ -184,7 +184,7 @@ def compare(
     blind: Blind = None,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
 ) -> Comparison:
     """Compare two models of the same data by their likelihood ratio.

@@ -137,7 +137,7 @@ def build_envelope(
     look_ahead: int = 1,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
 ) -> EnvelopeSelection:
     """Select the order of several families, and gather an envelope from them.

@@ -181,7 +181,7 @@ def _size(problem: Problem) -> int:
     return max((len(term.factors[0].definitions) for term in fitted), default=0)
 
 
-def fix_in_all(families: Iterable[Orders], fixed: Mapping[str, float | None] | None) -> None:
+def fix_in_all(families: Iterable[Orders], fixed: Mapping[str, float | str | None] | None) -> None:
     """Fix parameters in whichever models have them. That builds them all, to check the names."""
     if not fixed:
         return

@@ -246,7 +246,7 @@ def select_model(
     look_ahead: int = 1,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
 ) -> Selection:
     """Choose the simplest of some nested models that the data do not reject.
@@ -323,7 +323,7 @@ def select_order(
     look_ahead: int = 1,
     toys: int = 2000,
     seed: int = 0,
-    fixed: Mapping[str, float | None] | None = None,
+    fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
 ) -> Selection:
     """Choose the order of a background family for a spectrum, as `select_model` does.

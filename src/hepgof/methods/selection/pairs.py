@@ -69,21 +69,17 @@ def asymptotic_step(
 
 
 def fix_where_present(
-    problems: list[Problem], fixed: Mapping[str, float | None] | None
+    problems: list[Problem], fixed: Mapping[str, float | str | None] | None
 ) -> list[Problem]:
     """Fix each parameter in the models that have it; at least one must."""
     if fixed is not None and not isinstance(fixed, Mapping):
         raise InputError(f"fixed must map names to values, as in {{'mu': 0}}, not {fixed!r}")
-    for name, value in (fixed or {}).items():
-        has = [
-            any(each == name or each.startswith(f"{name}[") for each in m.parameters)
-            for m in problems
-        ]
-        problems = [
-            m.fix({name: value}) if found or not any(has) else m
-            for m, found in zip(problems, has, strict=True)
-        ]
-    return problems
+    values = fixed or {}
+    absent = {name for name in values if not any(m.members(name) for m in problems)}
+    return [
+        m.fix({name: value for name, value in values.items() if name in absent or m.members(name)})
+        for m in problems
+    ]
 
 
 def _matching(ours: Problem, theirs: Problem) -> tuple[Ints, Ints]:
