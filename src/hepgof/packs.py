@@ -51,8 +51,8 @@ def read(array: Floats, start: int, count: int) -> Pack:
 
 
 def write(array: Floats, start: int, count: int, value: Pack) -> None:
-    """Put up to `count` numbers of a pack into a flat array, from `start` on."""
-    array[start : start + min(max(count, 0), WIDTH)] = value[: max(count, 0)]
+    """Put up to `count` numbers of a pack into an array, from the flat index `start` on."""
+    array.flat[start : start + min(max(count, 0), WIDTH)] = value[: max(count, 0)]
 
 
 def summed(value: Pack) -> float:
@@ -73,6 +73,26 @@ def spread(value: float) -> Pack:
 def where_less(a: Pack, b: Pack, then: Pack, otherwise: Pack) -> Pack:
     """Return `then` for the toys with ``a < b``, and `otherwise` for the rest."""
     return np.where(a < b, then, otherwise)
+
+
+def interleave_low(a: Pack, b: Pack) -> Pack:
+    """Return the numbers of the first halves of `a` and `b` in turn."""
+    return np.column_stack([a, b]).ravel()[:WIDTH]
+
+
+def interleave_high(a: Pack, b: Pack) -> Pack:
+    """Return the numbers of the second halves of `a` and `b` in turn."""
+    return np.column_stack([a, b]).ravel()[WIDTH:]
+
+
+def exp(value: Pack) -> Pack:
+    """Return the exponential of each number."""
+    return np.exp(value)
+
+
+def sqrt(value: Pack) -> Pack:
+    """Return the square root of each number."""
+    return np.sqrt(value)
 
 
 class _PackType(types.Type):  # type: ignore[misc]
@@ -190,6 +210,19 @@ _define(where_less, _PACK, (types.Type,) * 4)(
 )
 _define(first, types.float64, (_PackType,))(lambda b, value: b.extract_element(value, _INT(0)))
 _define(spread, _PACK, (types.Float,))(lambda b, value: value)
+_define(exp, _PACK, (_PackType,))(lambda b, value: _call(b, "exp.v8f64", _VECTOR, value))
+_define(sqrt, _PACK, (_PackType,))(lambda b, value: _call(b, "sqrt.v8f64", _VECTOR, value))
+
+
+def _interleaving(function: Any, start: int) -> None:
+    order = ir.VectorType(_INT, WIDTH)([start + i // 2 + i % 2 * WIDTH for i in range(WIDTH)])
+    _define(function, _PACK, (_PackType, _PackType))(
+        lambda b, left, right: b.shuffle_vector(left, right, order)
+    )
+
+
+_interleaving(interleave_low, 0)
+_interleaving(interleave_high, WIDTH // 2)
 
 
 def _arithmetic(instruction: str, *functions: Any) -> None:

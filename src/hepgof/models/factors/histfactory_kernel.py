@@ -10,18 +10,25 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from hepgof.arrays import Floats, Ints
+from hepgof.arrays import Floats
 from hepgof.compiled import kernel, plain, routine
 from hepgof.models.factors.base import Layout
 from hepgof.models.factors.histfactory_tables import QUADRATIC, SMOOTH, Tables, tabulate
+from hepgof.models.factors.packed import (
+    JACOBIAN,
+    PULLBACK,
+    TOTAL,
+    add,
+    add_to_column,
+    rounded_abs,
+    start_of,
+    take_column,
+)
 from hepgof.models.rates import Component, PullBack, Rates, Slots
 from hepgof.packs import WIDTH, Pack, load, spread, store, table, where_less
 
 if TYPE_CHECKING:
     from hepgof.models.factors.histfactory import Template
-
-TOTAL, JACOBIAN, PULLBACK = range(3)
-"""What the kernel gives: the rates; their derivatives too; or those summed over the bins."""
 
 # The packs that each parameter has in `Scratch.parameters`. A normsys is a polynomial in INNER
 # where INSIDE is 1, and an exponential where BELOW or ABOVE is.
@@ -135,7 +142,7 @@ def _evaluate(
         sample = cell = done = 0
         for channel in range(len(tables.channels)):
             start, bins, samples = tables.channels[channel]
-            skipped = _start(tables.normsys_ends, sample)
+            skipped = start_of(tables.normsys_ends, sample)
             for s in range(samples):
                 _normsys(tables, sample + s, skipped, scratch, s)
             for b in range(start, start + bins):
@@ -149,7 +156,7 @@ def _evaluate(
                 for toy in range(toys if mode != PULLBACK else 0):
                     by_bin[top + toy, b] = floor[b] if spare[1, toy] < floor[b] else spare[1, toy]
                 for i in range(
-                    _start(tables.touched_ends, done),
+                    start_of(tables.touched_ends, done),
                     tables.touched_ends[done] if mode == JACOBIAN else 0,
                 ):
                     p = tables.touched[i]
@@ -172,23 +179,18 @@ def _evaluate(
                 store(scratch.sums, s, spread(0.0))
             sample += samples
         for p in range(tables.columns.size if mode == PULLBACK else 0):
-            for toy in range(toys):
-                by_parameter[top + toy, tables.columns[p]] += own[FIELDS * p + FIRST, toy]
+            add_to_column(
+                by_parameter[top : top + toys], tables.columns[p], own, FIELDS * p + FIRST
+            )
             store(own, FIELDS * p + FIRST, spread(0.0))
 
 
 @routine
-def _start(ends: Ints, owner: int) -> int:
-    return ends[owner - 1] if owner else 0
-
-
-@routine
 def _read_parameters(tables: Tables, values: Floats, own: Floats) -> None:
-    """Fill in what follows from each parameter's value. Places without a toy keep theirs."""
+    """Fill in what follows from each parameter's value."""
     for p in range(tables.columns.size):
         at = FIELDS * p
-        for toy in range(len(values)):
-            own[at + VALUE, toy] = values[toy, tables.columns[p]]
+        take_column(own, at + VALUE, values, tables.columns[p])
         if p >= tables.nuisances:
             continue
         alpha = load(own, at + VALUE)
@@ -202,13 +204,7 @@ def _read_parameters(tables: Tables, values: Floats, own: Floats) -> None:
 
         odd, even, slope, bend = alpha, size, sign, spread(0.0)
         if tables.code == SMOOTH:
-            even = where_less(
-                size, 1.0, square * (15.0 + square * (3.0 * square - 10.0)) / 8.0, even
-            )
-            slope = where_less(
-                size, 1.0, alpha * (30.0 + square * (18.0 * square - 40.0)) / 8.0, slope
-            )
-            bend = where_less(size, 1.0, (30.0 + square * (90.0 * square - 120.0)) / 8.0, bend)
+            even, slope, bend = rounded_abs(alpha, 1.0)
         elif tables.code == QUADRATIC:
             (odd_below, odd_above), (even_below, even_above) = tables.offsets[0], tables.offsets[1]
             odd = where_less(1.0, size, alpha + where_less(0.0, alpha, odd_above, odd_below), alpha)
@@ -227,7 +223,7 @@ def _read_parameters(tables: Tables, values: Floats, own: Floats) -> None:
 def _normsys(tables: Tables, sample: int, skipped: int, scratch: Scratch, place: int) -> None:
     """Fill in a sample's normsys factor, and its derivatives over that factor."""
     own, product, exponent = scratch.parameters, spread(1.0), spread(0.0)
-    for i in range(_start(tables.normsys_ends, sample), tables.normsys_ends[sample]):
+    for i in range(start_of(tables.normsys_ends, sample), tables.normsys_ends[sample]):
         at, k = FIELDS * tables.normsys[i], tables.coefficients[i]
         a = load(own, at + INNER)
         # Horner's rule for a polynomial and, alongside, its slope and half its curvature.
@@ -248,19 +244,14 @@ def _normsys(tables: Tables, sample: int, skipped: int, scratch: Scratch, place:
 
 
 @routine
-def _add(own: Floats, row: int, value: Pack) -> None:
-    store(own, row, load(own, row) + value)
-
-
-@routine
 def _through_normsys(
     tables: Tables, sample: int, skipped: int, rate: Pack, scratch: Scratch
 ) -> None:
     """Add the derivatives of a `rate` in the normsys modifiers of its sample."""
-    for i in range(_start(tables.normsys_ends, sample), tables.normsys_ends[sample]):
+    for i in range(start_of(tables.normsys_ends, sample), tables.normsys_ends[sample]):
         at, place = FIELDS * tables.normsys[i], 2 * (i - skipped + 1)
-        _add(scratch.parameters, at + FIRST, rate * load(scratch.logarithmic, place))
-        _add(scratch.parameters, at + SECOND, rate * load(scratch.logarithmic, place + 1))
+        add(scratch.parameters, at + FIRST, rate * load(scratch.logarithmic, place))
+        add(scratch.parameters, at + SECOND, rate * load(scratch.logarithmic, place + 1))
 
 
 @routine
@@ -276,8 +267,8 @@ def _cell(
 ) -> Pack:
     """Return a cell's rate, and add `weight` times its derivatives to those of the parameters."""
     own, logarithmic = scratch.parameters, scratch.logarithmic
-    shifts = range(_start(tables.histosys_ends, cell), tables.histosys_ends[cell])
-    multipliers = range(_start(tables.multiplier_ends, cell), tables.multiplier_ends[cell])
+    shifts = range(start_of(tables.histosys_ends, cell), tables.histosys_ends[cell])
+    multipliers = range(start_of(tables.multiplier_ends, cell), tables.multiplier_ends[cell])
     factor = load(scratch.factors, place)
     base, even = spread(tables.nominal[cell]), spread(0.0)
     for i in shifts:
@@ -294,20 +285,20 @@ def _cell(
         for i in shifts:
             at, part = FIELDS * tables.histosys[i, 0], scale * tables.shifts[i, 1]
             shift = scale * tables.shifts[i, 0] + part * load(own, at + EVEN_SLOPE)
-            _add(own, at + FIRST, shift)
+            add(own, at + FIRST, shift)
             if mode == JACOBIAN:
                 twin = load(logarithmic, 2 * tables.histosys[i, 1])
-                _add(own, at + SECOND, (twin + twin) * shift + part * load(own, at + EVEN_BEND))
+                add(own, at + SECOND, (twin + twin) * shift + part * load(own, at + EVEN_BEND))
         if mode == JACOBIAN:
             _through_normsys(tables, sample, skipped, rate, scratch)
         else:
             # A normsys scales all of a sample's bins alike, so it waits for their sum.
-            _add(scratch.sums, place, rate)
+            add(scratch.sums, place, rate)
         for i in multipliers:
             # Multiplied out, since a multiplier may be zero.
             others = weight * factor * base
             for j in multipliers:
                 if j != i:
                     others *= load(own, FIELDS * tables.multipliers[j] + VALUE)
-            _add(own, FIELDS * tables.multipliers[i] + FIRST, others)
+            add(own, FIELDS * tables.multipliers[i] + FIRST, others)
     return where_less(found, tables.clip_sample, tables.clip_sample, found)

@@ -1,23 +1,44 @@
-"""Combine's rates and their derivatives.
+"""Combine's rates and their derivatives, for eight toys at a time.
 
 A bin expects ``sum(c * (y * gain + shift)) + x * sqrt(sum((c * e)^2))`` over the processes.
 Here ``c`` is a process's normalisation, ``y`` its morphed template and ``e`` the error of
-that; ``gain``, ``shift`` and ``x`` are autoMCStats parameters. The tables are sparse: a
-process lists only the parameters that act on it.
+that; ``gain``, ``shift`` and ``x`` are autoMCStats parameters. The rates are found process by
+process, and their derivatives then parameter by parameter.
 """
 
-import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hepgof.arrays import Floats, Ints
-from hepgof.compiled import add_up, kernel, plain, routine
-from hepgof.expressions import Program
+from hepgof.compiled import kernel, plain, routine
 from hepgof.models.factors.base import Layout
-from hepgof.models.rates import Component, Rates
+from hepgof.models.factors.morphing_tables import (
+    BINS,
+    CELL,
+    FIRST_BIN,
+    LINEAR,
+    MORPH,
+    NUISANCE,
+    OWN,
+    SHIFT,
+    Tables,
+    tabulate,
+)
+from hepgof.models.factors.packed import (
+    JACOBIAN,
+    PULLBACK,
+    TOTAL,
+    add,
+    add_to_column,
+    rounded_abs,
+    start_of,
+    take_column,
+    unpack,
+)
+from hepgof.models.rates import Component, PullBack, Rates, Slots
+from hepgof.packs import WIDTH, Pack, exp, load, spread, sqrt, store, table, where_less
 
 if TYPE_CHECKING:
     from hepgof.models.factors.morphing import Morphed
@@ -25,96 +46,45 @@ if TYPE_CHECKING:
 FLOOR = 1e-9
 """The least that Combine lets a bin of a template hold."""
 
-LOG_WIDTH = 0.5
-"""How far from 0 an asymmetric lnN passes from its one slope to the other."""
-
-NUISANCE, LINEAR, MORPH, OWN, CELL, SHIFT = range(6)
-"""The columns of `Tables.starts`."""
-
-
-class Tables(NamedTuple):
-    """Some channels, flattened.
-
-    A *place* is a parameter's column in a point, and where its derivative goes: to a row of
-    the Jacobian or, counting down from -1, to a local slot.
-
-    Attributes
-    ----------
-    channels
-        Per channel: its first bin, its bins, and its ranges of processes and of `pooled`.
-    starts
-        Per process, and once more at the end: where its entries begin in the other tables.
-    processes
-        Per process: its constant, its total or 0, whether it is logarithmic, and whether it
-        is to be counted. One that is not only lends its errors to the pool.
-    nuisances, logs
-        Per nuisance of a process: its place; the odd and even parts of its logarithm.
-    linear, lines
-        Per linear factor: its place; its offset and slope.
-    widths, shifts
-        Per morph: its width; the odd part of its shift in each bin, then the even part.
-    nominal, errors, rounding
-        Per cell, which is a process in a bin. A logarithmic template holds its logarithm.
-    own, gains
-        Per parameter of one cell: its place and bin; the slope of its gain, or 0 for a shift.
-    pooled
-        Per parameter of a whole bin: its place and bin.
-    """
-
-    channels: Ints
-    starts: Ints
-    processes: Floats
-    nuisances: Ints
-    logs: Floats
-    linear: Ints
-    lines: Floats
-    widths: Floats
-    shifts: Floats
-    nominal: Floats
-    errors: Floats
-    rounding: Floats
-    own: Ints
-    gains: Floats
-    pooled: Ints
-
-
-class Clips(NamedTuple):
-    """The `bins` whose totals are clipped, with the `widths` of their rounded corners.
-
-    Attributes
-    ----------
-    owners, columns, slots
-        Per parameter of one such bin: which of them that is, its column, and its slot or -1.
-    """
-
-    bins: Ints
-    widths: Floats
-    owners: Ints
-    columns: Ints
-    slots: Ints
+# The packs that each corner, process, cell and bin has in its table of the `Scratch`.
+VALUE, SIZE, SLOPE, BEND, PER_CORNER = range(5)
+EXPONENTIAL, SCALE, SUM, PER_PROCESS = range(4)
+TEMPLATE, LEVER, CURVE, GAIN, CONTENT, PER_CELL = range(6)
+WEIGHT, PULL, SHARE, PER_BIN = range(4)
 
 
 class Scratch(NamedTuple):
-    """Working space for one point.
+    """Tables of packs.
 
     Attributes
     ----------
-    exponential, scale
-        Per process: its normalisation without its linear factors, and with them.
-    slope, bend
-        Per nuisance of a process: the derivatives of the normalisation, over itself.
-    evens
-        Per morph: the two derivatives of what multiplies its even part.
+    parameters
+        Their values.
+    corners
+        The parameter's value, its rounded size, and two derivatives of that.
+    processes
+        The normalisation without its linear factors, and with them; the sum of its contents.
+    cells
+        The template, and its two derivatives in a shift, which leave out that scaling to a
+        total takes back a part. Then the rate's derivatives in the template and in the
+        normalisation.
     bins
-        Rows as long as the longest channel.
+        The weight of the bin's derivatives; ``x / sqrt(V)`` and ``v / V`` of `_pool`.
+    singles
+        The derivative in each parameter of one bin.
+    rates, first, second
+        Per bin: the rate, and its derivatives in one parameter.
     """
 
-    exponential: Floats
-    scale: Floats
-    slope: Floats
-    bend: Floats
-    evens: Floats
+    parameters: Floats
+    corners: Floats
+    processes: Floats
+    cells: Floats
     bins: Floats
+    singles: Floats
+    rates: Floats
+    first: Floats
+    second: Floats
 
 
 class Processes(Component):
@@ -128,62 +98,78 @@ class Processes(Component):
         row = {name: i for i, name in enumerate(n for n in names if n not in layout.slots)}
         self.bins, self.width, self.columns = layout.bins, len(row), layout.columns(row)
         self.slots = len(layout.slots) if len(row) < len(names) else 0
-        self.tables, formulas = _tabulate(channels, layout, row)
+        tables, formulas = tabulate(channels, layout, list(row))
+        self.tables, self.curved = tables, bool(tables.nuisances.size)
         self.formulas = [
             (program, layout.columns(inputs), [row[name] for name in inputs])
             for program, inputs in formulas
         ]
-        self.curved = bool(self.tables.nuisances.size)
-        self.clips = _clips(channels, layout)
-        self.multimodal = bool(self.clips.bins.size)
+        self.multimodal = bool((tables.clips >= 0).any())
+        self.scratch = np.cumsum([
+            0,
+            tables.columns.size,
+            PER_CORNER * tables.corners.size,
+            PER_PROCESS * len(tables.processes),
+            PER_CELL * len(tables.cells),
+            PER_BIN * self.bins,
+            len(tables.singles),
+            *[self.bins + WIDTH] * 3,
+        ])  # fmt: skip
 
     def __call__(self, values: Floats, x: Floats | None = None) -> Rates:
         """Evaluate the processes at each row of `values`."""
-        size = len(values)
-        formulas = [program(values[:, columns]) for program, columns, _ in self.formulas]
-        first = np.zeros((size, self.width + len(formulas), self.bins))
-        second = np.zeros((size, self.width * self.curved, self.bins))
-        total, local = self._run(True, [values, *(value for value, _ in formulas)], first, second)
-        for k, ((_, slopes), (_, _, rows)) in enumerate(zip(formulas, self.formulas, strict=True)):
-            first[:, rows] += slopes.transpose(0, 2, 1) * first[:, self.width + k, None]
+        size, (values, slopes) = len(values), self._with_formulas(values)
+        total, first, second, by_formula = (
+            np.empty((size, rows, self.bins))
+            for rows in (1, self.width, self.width * self.curved, len(slopes))
+        )
+        local = np.zeros((size, self.slots))
+        self._run(JACOBIAN, values, total, local, first, second, by_formula)
+        for k, (_, _, rows) in enumerate(self.formulas):
+            first[:, rows] += slopes[k][:, :, None] * by_formula[:, k, None]
         return Rates(
-            total,
+            total.reshape(size, self.bins),
             self.columns,
-            plain(first[:, : self.width]),
+            first,
             second if self.curved else None,
             local if self.slots else None,
         )
 
     def total(self, values: Floats) -> Floats:
         """Return the rates alone."""
-        formulas = [program(values[:, columns])[0] for program, columns, _ in self.formulas]
-        none = np.empty((len(values), 0, self.bins))
-        return self._run(False, [values, *formulas], none, none)[0]
+        values, total = self._with_formulas(values)[0], np.empty((len(values), 1, self.bins))
+        self._run(TOTAL, values, total, values, _NONE, _NONE, _NONE)
+        return total.reshape(len(values), self.bins)
 
-    def _run(
-        self, derive: bool, inputs: list[Floats], first: Floats, second: Floats
-    ) -> tuple[Floats, Floats]:
-        tables, values = self.tables, plain(np.hstack(inputs))
-        total, local = np.zeros((len(values), self.bins)), np.zeros((len(values), self.slots))
-        scratch = Scratch(
-            np.empty(len(tables.processes)),
-            np.empty(len(tables.processes)),
-            np.empty(len(tables.nuisances)),
-            np.empty(len(tables.nuisances)),
-            np.empty((tables.widths.size, 2)),
-            np.empty((9, tables.channels[:, 1].max())),
-        )
-        _evaluate(tables, scratch, derive, values, total, first, second, local)
-        if self.multimodal:
-            _clip_totals(self.clips, total, first, second, local)
-        return total, local
+    def linearise(self, values: Floats, slots: Slots) -> tuple[Floats, PullBack]:
+        """Return the rates, and a second pass that needs no Jacobian."""
+
+        def pull_back(slope: Floats, gradient: Floats) -> None:
+            (inputs, slopes), size = self._with_formulas(values), values.shape[1]
+            found, by_bin = np.zeros(inputs.shape), plain(slope).reshape(-1, 1, self.bins)
+            self._run(PULLBACK, inputs, by_bin, found, _NONE, _NONE, _NONE)
+            gradient += found[:, :size]
+            for k, (_, columns, _) in enumerate(self.formulas):
+                gradient[:, columns] += slopes[k] * found[:, size + k, None]
+
+        return self.total(values), pull_back
+
+    def _with_formulas(self, values: Floats) -> tuple[Floats, list[Floats]]:
+        """Return the `values` with those of the formulas appended, and the formulas' slopes."""
+        found = [program(values[:, columns]) for program, columns, _ in self.formulas]
+        values = np.hstack([values, *(value for value, _ in found)]) if found else values
+        return plain(values), [slopes[:, 0] for _, slopes in found]
+
+    def _run(self, mode: int, values: Floats, *arrays: Floats) -> None:
+        _evaluate(self.tables, mode, values, table(self.scratch[-1]), self.scratch, *arrays)
 
     def restarts(
         self, values: Floats, counts: Floats, expected: Floats
     ) -> list[tuple[Ints, Floats]]:
         """Undo the shifts that empty a bin with events: no slope leads out of a clipped bin."""
-        _, _, owners, columns, _ = self.clips
-        bins = self.clips.bins[owners]
+        tables = self.tables
+        parameters, _, bins = tables.singles[tables.clips[tables.singles[:, 2]] >= 0].T
+        columns = tables.columns[parameters]
         stuck = (counts[:, bins] > 0) & (expected[:, bins] <= FLOOR)
         rows = np.flatnonzero(stuck.any(axis=1))
         starts = values[rows]
@@ -191,332 +177,332 @@ class Processes(Component):
         return [(rows, starts)]
 
 
-def _clips(channels: Mapping[int, Sequence["Morphed"]], layout: Layout) -> Clips:
-    """Find the totals to clip. Only a channel with all its processes has any."""
-    widths: dict[int, float] = {}
-    own: list[tuple[int, int, int]] = []
-    for first, factors in channels.items():
-        stack = factors[0].stack
-        if len(factors) == len(stack.processes):
-            widths |= {first + b: width for b, width in stack.clipped.items()}
-            own += [
-                (first + b, layout.column[name], layout.slots.get(name, -1))
-                for factor in factors
-                for name, b in factor.footprints.items()
-                if b in stack.clipped
-            ]
-    bins = np.array(sorted(widths), dtype=np.intp)
-    places, columns, slots = np.array(own, dtype=np.intp).reshape(-1, 3).T.copy()
-    rounding = np.array([widths[b] for b in bins.tolist()])
-    return Clips(bins, rounding, np.searchsorted(bins, places), columns, slots)
-
-
-def _tabulate(
-    channels: Mapping[int, Sequence["Morphed"]], layout: Layout, row: Mapping[str, int]
-) -> tuple[Tables, list[tuple[Program, tuple[str, ...]]]]:
-    """Return the tables, and the formulas with their inputs."""
-    target = {**row, **{name: -1 - slot for name, slot in layout.slots.items()}}
-    formulas: dict[tuple[Program, tuple[str, ...]], int] = {}
-    rows: defaultdict[str, list[Any]] = defaultdict(list, starts=[np.zeros(6)])
-    for first, factors in channels.items():
-        stack, counted = factors[0].stack, {factor.position for factor in factors}
-        names = {own: name for factor in factors for own, name in factor.names.items()}
-        place = {own: (layout.column[name], target[name]) for own, name in names.items()}
-        begin = len(rows["processes"]), len(rows["pooled"])
-        for position, process in enumerate(stack.processes):
-            if position not in counted and not stack.pooled:
-                continue
-            norm, morph, counts = process.normalisation, process.morph, position in counted
-            rows["processes"].append((norm.constant, morph.total, morph.logarithmic, counts))
-            rows["nuisances"] += [place[name] for name in norm.nuisances]
-            rows["logs"].append(_odd_and_even(norm.logs))
-            rows["linear"] += [place[each.name] for each in norm.linear]
-            rows["lines"] += [each[1:] for each in norm.linear]
-            for formula in norm.formulas:
-                key = formula.program, tuple(names[name] for name in formula.parameters)
-                k = formulas.setdefault(key, len(formulas))
-                rows["linear"].append((len(layout.column) + k, len(row) + k))
-                rows["lines"].append((0.0, 1.0))
-            rows["rounding"].append(process.rounding + 0 * morph.nominal)
-            rows["widths"].append(morph.widths)
-            rows["shifts"].append(_odd_and_even(morph.shifts))
-            with np.errstate(divide="ignore"):
-                rows["nominal"].append(
-                    np.log(morph.nominal) if morph.logarithmic else morph.nominal
-                )
-            rows["errors"].append(0 * morph.nominal if process.errors is None else process.errors)
-            own = [(b, each.name, each.slope) for b, each in process.scaled.items() if counts]
-            own += [(b, name, 0.0) for b, name in process.shifted.items() if counts]
-            rows["own"] += [(*place[name], b) for b, name, _ in own]
-            rows["gains"] += [gain for _, _, gain in own]
-            linear = len(norm.linear) + len(norm.formulas)
-            sizes = len(norm.nuisances), linear, morph.widths.size, len(own), morph.nominal.size
-            rows["starts"].append(np.add(rows["starts"][-1], (*sizes, morph.shifts.size)))
-        rows["pooled"] += [(*place[name], b) for b, name in stack.pooled.items()]
-        ranges = begin[0], len(rows["processes"]), begin[1], len(rows["pooled"])
-        rows["channels"].append((first, stack.processes[0].morph.nominal.size, *ranges))
-    integers = {"channels": 6, "starts": 6, "nuisances": 2, "linear": 2, "own": 3, "pooled": 3}
-    tables: dict[str, Any] = {
-        **{k: np.array(rows[k], dtype=np.intp).reshape(-1, n) for k, n in integers.items()},
-        **{
-            k: np.concatenate(rows[k], axis=None)
-            for k in ("widths", "shifts", "nominal", "errors", "rounding")
-        },
-        "processes": np.array(rows["processes"], dtype=np.float64),
-        "logs": np.concatenate(rows["logs"]),
-        "lines": np.array(rows["lines"], dtype=np.float64).reshape(-1, 2),
-        "gains": np.array(rows["gains"], dtype=np.float64),
-    }
-    return Tables(**tables), list(formulas)
-
-
-def _odd_and_even(changes: Floats) -> Floats:
-    """Turn the changes at -1 and at +1, along the second axis, into their odd and even parts."""
-    down, up = changes[:, 0], changes[:, 1]
-    return np.stack([up - down, up + down], axis=1) / 2
-
-
-@routine
-def _rounded_abs(theta: float, width: float) -> tuple[float, float, float]:
-    """Return ``|theta|``, a polynomial within `width` of 0, and two derivatives of that."""
-    if abs(theta) >= width:
-        return abs(theta), 1.0 if theta > 0 else -1.0, 0.0
-    inverse = 1 / width
-    z = theta * inverse
-    square = z * z
-    return (
-        theta * z * (15 + square * (3 * square - 10)) / 8,
-        z * (30 + square * (18 * square - 40)) / 8,
-        inverse * (30 + square * (90 * square - 120)) / 8,
-    )
-
-
-@routine
-def _clip(value: float, width: float) -> tuple[float, float]:
-    """Return ``max(value, FLOOR)`` and its slope, joined by a cubic up to `width` above it."""
-    excess = value - FLOOR
-    if excess >= width:
-        return value, 1.0
-    z = excess / width if excess > 0 else 0.0
-    return FLOOR + width * z * z * (2 - z), z * (4 - 3 * z)
-
-
-@routine
-def _store(place: Ints, b: int, derivative: float, first: Floats, local: Floats) -> None:
-    """Add the derivative of one bin to the place of its parameter."""
-    if place[1] < 0:
-        local[-1 - place[1]] += derivative
-    elif first.size:
-        first[place[1], b] += derivative
-
-
-@routine
-def _linear(tables: Tables, p: int, theta: Floats, skip: int) -> float:
-    """Return the product of a process's linear factors, but for the one to `skip`."""
-    product = 1.0
-    for k in range(tables.starts[p, LINEAR], tables.starts[p + 1, LINEAR]):
-        if k != skip:
-            product *= tables.lines[k, 0] + tables.lines[k, 1] * theta[tables.linear[k, 0]]
-    return product
-
-
-@routine
-def _normalise(tables: Tables, work: Scratch, p: int, theta: Floats) -> None:
-    """Find the normalisation of a process, and its derivatives in the nuisances."""
-    exponent = 0.0
-    for k in range(tables.starts[p, NUISANCE], tables.starts[p + 1, NUISANCE]):
-        value, slope, even = theta[tables.nuisances[k, 0]], tables.logs[k, 0], tables.logs[k, 1]
-        exponent += value * slope
-        bend = 0.0
-        if even:
-            f0, f1, f2 = _rounded_abs(value, LOG_WIDTH)
-            exponent, slope, bend = exponent + even * f0, slope + even * f1, even * f2
-        work.slope[k], work.bend[k] = slope, slope * slope + bend
-    work.exponential[p] = tables.processes[p, 0] * math.exp(exponent)
-    work.scale[p] = work.exponential[p] * _linear(tables, p, theta, -1)
-
-
-@routine
-def _morph(tables: Tables, work: Scratch, p: int, theta: Floats, y: Floats, lever: Floats) -> None:
-    """Fill in a process's template `y`, and the `lever` by which a shift moves each bin.
-
-    The lever leaves out that scaling to a total takes back a part of the shift. Its own
-    derivative in the shift goes to the last row of `Scratch.bins`.
-    """
-    at, bins, curve = tables.starts[p], y.size, work.bins[8]
-    nominal, rounding = tables.nominal[at[CELL] :], tables.rounding[at[CELL] :]
-    for b in range(bins):
-        y[b] = nominal[b]
-    for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
-        value, k = theta[tables.nuisances[at[NUISANCE] + m, 0]], at[MORPH] + m
-        size, work.evens[k, 0], work.evens[k, 1] = _rounded_abs(value, tables.widths[k])
-        odd = tables.shifts[at[SHIFT] + 2 * m * bins :]
-        even = odd[bins:]
-        for b in range(bins):
-            y[b] += value * odd[b] + size * even[b]
-    if tables.processes[p, 2]:
-        for b in range(bins):
-            y[b] = math.exp(y[b])
-            curve[b] = y[b] if y[b] >= FLOOR else 0.0
-            y[b], lever[b] = max(y[b], FLOOR), y[b] if y[b] >= FLOOR else 0.0
-    else:
-        for b in range(bins):
-            inside = 0 < y[b] - FLOOR < rounding[b]
-            curve[b] = (4 - 6 * (y[b] - FLOOR) / rounding[b]) / rounding[b] if inside else 0.0
-            y[b], lever[b] = _clip(y[b], rounding[b])
-    if tables.processes[p, 1]:
-        factor = tables.processes[p, 1] / add_up(y)
-        for b in range(bins):
-            y[b] *= factor
-            lever[b] *= factor
-            curve[b] *= factor
-
-
-@routine
-def _pool(
-    tables: Tables,
-    work: Scratch,
-    channel: Ints,
-    theta: Floats,
-    total: Floats,
-    first: Floats,
-    local: Floats,
-) -> None:
-    """Add ``x * v / sqrt(V)``: ``V`` is the variance of a bin, and ``v`` the part that counts.
-
-    Leaves ``x / sqrt(V)`` and ``v / V`` in the first two rows of `Scratch.bins`.
-    """
-    start, bins, begin, end, first_pooled, last_pooled = channel
-    pull, share, variance = work.bins[0], work.bins[1], work.bins[2]
-    for b in range(bins):
-        pull[b] = share[b] = variance[b] = 0.0
-    for p in range(begin, end):
-        errors, scale, counts = (
-            tables.errors[tables.starts[p, CELL] :],
-            work.scale[p],
-            tables.processes[p, 3],
-        )
-        for b in range(bins):
-            variance[b] += (scale * errors[b]) ** 2
-            share[b] += counts * (scale * errors[b]) ** 2
-    for k in range(first_pooled, last_pooled):
-        x, b = theta[tables.pooled[k, 0]], tables.pooled[k, 2]
-        if variance[b] > 0:
-            error = math.sqrt(variance[b])
-            pull[b], share[b] = x / error, share[b] / variance[b]
-            total[start + b] += x * share[b] * error
-            _store(tables.pooled[k], start + b, share[b] * error, first, local)
-
-
-@routine
-def _add_morphs(
-    tables: Tables, work: Scratch, p: int, start: int, bins: int, first: Floats, second: Floats
-) -> None:
-    """Add the derivatives that come from the shape of a process."""
-    y, lever, gain, curve = work.bins[2], work.bins[3], work.bins[4], work.bins[8]
-    dy, ddy, at = work.bins[6], work.bins[7], tables.starts[p]
-    total = tables.processes[p, 1]
-    for m in range(tables.starts[p + 1, MORPH] - at[MORPH]):
-        f1, f2 = work.evens[at[MORPH] + m, 0], work.evens[at[MORPH] + m, 1]
-        odd = tables.shifts[at[SHIFT] + 2 * m * bins :]
-        even = odd[bins:]
-        growth = bend = 0.0
-        for b in range(bins):
-            shift = odd[b] + f1 * even[b]
-            dy[b] = lever[b] * shift
-            ddy[b] = lever[b] * f2 * even[b] + curve[b] * shift * shift
-            growth += dy[b]
-            bend += ddy[b]
-        # The quotient rule, if the template is scaled to a total.
-        growth, bend = (growth / total, bend / total) if total else (0.0, 0.0)
-        k = at[NUISANCE] + m
-        row, cross = tables.nuisances[k, 1], 2 * (work.slope[k] - growth)
-        d1, d2 = first[row, start:], second[row, start:]
-        for b in range(bins):
-            change = dy[b] - growth * y[b]
-            d1[b] += gain[b] * change
-            d2[b] += gain[b] * (ddy[b] - bend * y[b] + cross * change)
-
-
-@kernel
-def _clip_totals(clips: Clips, total: Floats, first: Floats, second: Floats, local: Floats) -> None:
-    """Clip some totals, and apply the chain rule to their derivatives."""
-    for row in range(len(total)):
-        for k in range(clips.slots.size):
-            if clips.slots[k] >= 0:
-                i = clips.owners[k]
-                local[row, clips.slots[k]] *= _clip(total[row, clips.bins[i]], clips.widths[i])[1]
-        for i in range(clips.bins.size):
-            b = clips.bins[i]
-            total[row, b], lever = _clip(total[row, b], clips.widths[i])
-            if lever != 1:
-                for c in range(first.shape[1]):
-                    first[row, c, b] *= lever
-                for c in range(second.shape[1]):
-                    second[row, c, b] *= lever
+_NONE = np.empty((0, 0, 0))
 
 
 @kernel
 def _evaluate(
     tables: Tables,
-    work: Scratch,
-    derive: bool,
+    mode: int,
     values: Floats,
-    totals: Floats,
-    firsts: Floats,
-    seconds: Floats,
-    locals_: Floats,
+    packs: Floats,
+    cuts: Ints,
+    by_bin: Floats,
+    by_parameter: Floats,
+    first: Floats,
+    second: Floats,
+    by_formula: Floats,
 ) -> None:
-    """Add every process to the totals, and its derivatives to the rest.
+    """Fill `by_bin` with the rates, and for a `JACOBIAN` the rest with their derivatives.
 
-    The second derivatives leave out those of a pooled error and of a total's rounded corner.
+    `by_parameter` is then `Rates.local`. For a `PULLBACK`, `by_bin` holds the slopes of the
+    deviance, and `by_parameter` is the gradient. The second derivatives leave out those of a
+    pooled error and of a total's rounded corner.
     """
-    pull, share, lever, gain = work.bins[0], work.bins[1], work.bins[3], work.bins[4]
-    content = work.bins[5]
-    for row in range(len(values)):
-        theta, total, local = values[row], totals[row], locals_[row]
-        first, second = firsts[row], seconds[row]
-        for channel in tables.channels:
-            start, bins, begin, end, first_pooled, last_pooled = channel
-            y, rates = work.bins[2, :bins], total[start:]
-            for p in range(begin, end):
-                _normalise(tables, work, p, theta)
-            if last_pooled > first_pooled:
-                _pool(tables, work, channel, theta, total, first, local)
-            for p in range(begin, end):
-                at, to, scale = tables.starts[p], tables.starts[p + 1], work.scale[p]
-                errors, counts = tables.errors[at[CELL] :], tables.processes[p, 3]
-                _morph(tables, work, p, theta, y, lever)
-                for b in range(bins):
-                    content[b], gain[b] = counts * y[b], counts * scale
-                for k in range(at[OWN], to[OWN]):
-                    value, b, slope = theta[tables.own[k, 0]], tables.own[k, 2], tables.gains[k]
-                    if slope:
-                        content[b], gain[b] = y[b] * slope * value, scale * slope * value
-                    else:
-                        content[b] += value * errors[b]
-                    derivative = scale * (y[b] * slope if slope else errors[b])
-                    _store(tables.own[k], start + b, derivative, first, local)
-                for b in range(bins):
-                    rates[b] += scale * content[b]
-                if not derive:
-                    continue
-                _add_morphs(tables, work, p, start, bins, first, second)
+    work = Scratch(
+        packs[cuts[0] :], packs[cuts[1] :], packs[cuts[2] :], packs[cuts[3] :], packs[cuts[4] :],
+        packs[cuts[5] :], packs[cuts[6] :], packs[cuts[7] :], packs[cuts[8] :],
+    )  # fmt: skip
+    width, rows = first.shape[1], tables.term_ends.size
+    for top in range(0, len(values), WIDTH):
+        end = top + WIDTH
+        _read_parameters(tables, work, values[top:end])
+        for c in range(len(tables.channels)):
+            _channel(tables, work, mode, c, by_bin[top:end, 0])
+        if mode == PULLBACK:
+            _pull_back(tables, work, by_parameter[top:end])
+            continue
+        unpack(work.rates, by_bin[top:end], 0)
+        if mode == TOTAL:
+            continue
+        for row in range(rows):
+            for i in range(start_of(tables.term_ends, row), tables.term_ends[row]):
+                _add_term(tables, work, tables.terms[i, 0], tables.terms[i, 1])
+            if row >= width:
+                unpack(work.first, by_formula[top:end], row - width)
+                continue
+            unpack(work.first, first[top:end], row)
+            if second.size:
+                unpack(work.second, second[top:end], row)
+        for k in range(len(tables.singles)):
+            row, b = tables.singles[k, 0], tables.singles[k, 2]
+            if row < rows:
+                add_to_column(first[top:end, row], b, work.singles, k)
+            else:
+                add_to_column(by_parameter[top:end], row - rows, work.singles, k)
 
-                # From here on `content` is the derivative in the normalisation.
-                if last_pooled > first_pooled:
-                    for b in range(bins):
-                        content[b] += pull[b] * scale * errors[b] ** 2 * (2 * counts - share[b])
-                for k in range(at[NUISANCE], to[NUISANCE]):
-                    target = tables.nuisances[k, 1]
-                    d1, d2 = first[target, start:], second[target, start:]
-                    slope, bend = scale * work.slope[k], scale * work.bend[k]
-                    for b in range(bins):
-                        d1[b] += slope * content[b]
-                        d2[b] += bend * content[b]
-                for k in range(at[LINEAR], to[LINEAR]):
-                    # Multiplied out, since a factor may be zero.
-                    slope = work.exponential[p] * tables.lines[k, 1] * _linear(tables, p, theta, k)
-                    d1 = first[tables.linear[k, 1], start:]
-                    for b in range(bins):
-                        d1[b] += slope * content[b]
+
+@routine
+def _read_parameters(tables: Tables, work: Scratch, values: Floats) -> None:
+    for i in range(tables.columns.size):
+        take_column(work.parameters, i, values, tables.columns[i])
+    for i in range(tables.corners.size):
+        value, at = load(work.parameters, tables.corners[i]), PER_CORNER * i
+        size, slope, bend = rounded_abs(value, tables.widths[i])
+        store(work.corners, at + VALUE, value)
+        store(work.corners, at + SIZE, size)
+        store(work.corners, at + SLOPE, slope)
+        store(work.corners, at + BEND, bend)
+
+
+@routine
+def _channel(tables: Tables, work: Scratch, mode: int, c: int, slopes: Floats) -> None:
+    """Find the rates of a channel, and what their derivatives are made of."""
+    start, bins, begin, end, first_pooled, last_pooled = tables.channels[c]
+    for b in range(start, start + bins):
+        store(work.rates, b, spread(0.0))
+    for p in range(begin, end):
+        _normalise(tables, work, p)
+        _morph(tables, work, p)
+        _count(tables, work, p)
+    for k in range(first_pooled, last_pooled):
+        _pool(tables, work, k, begin, end)
+    for b in range(start, start + bins):
+        weight, at = spread(1.0), PER_BIN * b + WEIGHT
+        if tables.clips[b] >= 0:
+            rate, weight, _ = _clip(load(work.rates, b), tables.clips[b])
+            store(work.rates, b, rate)
+        if mode == PULLBACK:
+            take_column(work.bins, at, slopes, b)
+            weight *= load(work.bins, at)
+        store(work.bins, at, weight)
+    if mode != TOTAL:
+        for p in range(begin, end):
+            _weigh(tables, work, mode, p)
+        own = tables.starts[begin, OWN], tables.starts[end, OWN]
+        for low, high in (own, (first_pooled, last_pooled)):
+            for k in range(low, high):
+                weight = load(work.bins, PER_BIN * tables.singles[k, 2] + WEIGHT)
+                store(work.singles, k, weight * load(work.singles, k))
+
+
+@routine
+def _clip(value: Pack, width: float) -> tuple[Pack, Pack, Pack]:
+    """Return ``max(value, FLOOR)``, joined by a cubic up to `width` above, and two derivatives."""
+    excess, inverse = value - FLOOR, 1.0 / width if width else 0.0
+    z = where_less(0.0, excess, excess * inverse, 0.0)
+    bend = where_less(0.0, excess, (4.0 - 6.0 * z) * inverse, 0.0)
+    return (
+        where_less(excess, width, FLOOR + width * z * z * (2.0 - z), value),
+        where_less(excess, width, z * (4.0 - 3.0 * z), 1.0),
+        where_less(excess, width, bend, 0.0),
+    )
+
+
+@routine
+def _without(tables: Tables, work: Scratch, p: int, skip: int) -> Pack:
+    """Return a process's normalisation but for one linear factor, which may be zero."""
+    product = load(work.processes, PER_PROCESS * p + EXPONENTIAL)
+    for k in range(tables.starts[p, LINEAR], tables.starts[p + 1, LINEAR]):
+        if k != skip:
+            value = load(work.parameters, tables.linear[k])
+            product *= tables.lines[k, 0] + tables.lines[k, 1] * value
+    return product
+
+
+@routine
+def _normalise(tables: Tables, work: Scratch, p: int) -> None:
+    """Find the normalisation of a process."""
+    odd, even = spread(0.0), spread(0.0)
+    for k in range(tables.starts[p, NUISANCE], tables.starts[p + 1, NUISANCE]):
+        at = PER_CORNER * tables.nuisances[k]
+        odd += tables.logs[k, 0] * load(work.corners, at + VALUE)
+        even += tables.logs[k, 1] * load(work.corners, at + SIZE)
+    store(work.processes, PER_PROCESS * p + EXPONENTIAL, tables.processes[p, 0] * exp(odd + even))
+    store(work.processes, PER_PROCESS * p + SCALE, _without(tables, work, p, -1))
+
+
+@routine
+def _morph(tables: Tables, work: Scratch, p: int) -> None:
+    """Fill in a process's template, and its derivatives in a shift."""
+    starts, bins = tables.starts[p], tables.starts[p, BINS]
+    fixed, cells = tables.cells[starts[CELL] :], work.cells[PER_CELL * starts[CELL] :]
+    for b in range(bins):
+        store(cells, PER_CELL * b + TEMPLATE, spread(fixed[b, 0]))
+    for m in range(tables.starts[p + 1, MORPH] - starts[MORPH]):
+        at, shifts = PER_CORNER * tables.morphs[starts[MORPH] + m], starts[SHIFT] + m * bins
+        value, size = load(work.corners, at + VALUE), load(work.corners, at + SIZE)
+        for b in range(bins):
+            odd, even = _parts(tables.shifts, shifts + b)
+            add(cells, PER_CELL * b + TEMPLATE, odd * value + even * size)
+    found = spread(0.0)
+    for b in range(bins):
+        at = PER_CELL * b
+        if tables.processes[p, 2]:
+            y = exp(load(cells, at + TEMPLATE))
+            lever = curve = where_less(y, FLOOR, 0.0, y)
+            y = where_less(y, FLOOR, FLOOR, y)
+        else:
+            y, lever, curve = _clip(load(cells, at + TEMPLATE), fixed[b, 2])
+        store(cells, at + TEMPLATE, y)
+        store(cells, at + LEVER, lever)
+        store(cells, at + CURVE, curve)
+        found += y
+    if tables.processes[p, 1]:
+        factor = tables.processes[p, 1] / found
+        for b in range(bins):
+            for at in range(PER_CELL * b + TEMPLATE, PER_CELL * b + CURVE + 1):
+                store(cells, at, factor * load(cells, at))
+
+
+@routine
+def _parts(pairs: Floats, row: int) -> tuple[float, float]:
+    """Return an odd and an even part. An unsigned index spares the test for a negative one."""
+    return pairs[np.uintp(row), 0], pairs[np.uintp(row), 1]
+
+
+@routine
+def _count(tables: Tables, work: Scratch, p: int) -> None:
+    """Apply a process's own autoMCStats parameters, and add it to the rates."""
+    starts, counts = tables.starts[p], tables.processes[p, 3]
+    cells, scale = (
+        work.cells[PER_CELL * starts[CELL] :],
+        load(work.processes, PER_PROCESS * p + SCALE),
+    )
+    for b in range(starts[BINS]):
+        store(cells, PER_CELL * b + CONTENT, counts * load(cells, PER_CELL * b + TEMPLATE))
+        store(cells, PER_CELL * b + GAIN, counts * scale)
+    for k in range(starts[OWN], tables.starts[p + 1, OWN]):
+        parameter, within, _ = tables.singles[k]
+        value, slope, at = load(work.parameters, parameter), tables.gains[k], PER_CELL * within
+        change = spread(tables.cells[starts[CELL] + within, 1])
+        if slope:
+            change = slope * load(cells, at + TEMPLATE)
+            store(cells, at + CONTENT, change * value)
+            store(cells, at + GAIN, scale * slope * value)
+        else:
+            add(cells, at + CONTENT, change * value)
+        store(work.singles, k, scale * change)
+    for b in range(starts[BINS]):
+        add(work.rates, starts[FIRST_BIN] + b, scale * load(cells, PER_CELL * b + CONTENT))
+
+
+@routine
+def _pool(tables: Tables, work: Scratch, k: int, begin: int, end: int) -> None:
+    """Add ``x * v / sqrt(V)``: ``V`` is the variance of a bin, and ``v`` the part that counts."""
+    parameter, within, b = tables.singles[k]
+    variance, counted = spread(0.0), spread(0.0)
+    for p in range(begin, end):
+        scale = load(work.processes, PER_PROCESS * p + SCALE)
+        error = scale * tables.cells[tables.starts[p, CELL] + within, 1]
+        variance += error * error
+        counted += tables.processes[p, 3] * error * error
+    inverse = 1.0 / sqrt(where_less(0.0, variance, variance, np.inf))
+    x, derivative = load(work.parameters, parameter), counted * inverse
+    store(work.bins, PER_BIN * b + PULL, x * inverse)
+    store(work.bins, PER_BIN * b + SHARE, derivative * inverse)
+    store(work.singles, k, derivative)
+    add(work.rates, b, x * derivative)
+
+
+@routine
+def _weigh(tables: Tables, work: Scratch, mode: int, p: int) -> None:
+    """Complete a process's `GAIN` and `CONTENT` with the pool and the weights of the bins.
+
+    For a `PULLBACK`, `GAIN` then becomes the derivative of the deviance in a shift of the cell.
+    """
+    starts, counts, total = tables.starts[p], tables.processes[p, 3], tables.processes[p, 1]
+    fixed, cells = tables.cells[starts[CELL] :], work.cells[PER_CELL * starts[CELL] :]
+    scale = load(work.processes, PER_PROCESS * p + SCALE)
+    contents, mean = spread(0.0), spread(0.0)
+    for b in range(starts[BINS]):
+        at, whole = PER_CELL * b, PER_BIN * (starts[FIRST_BIN] + b)
+        pull, share = load(work.bins, whole + PULL), load(work.bins, whole + SHARE)
+        pooled = pull * scale * fixed[b, 1] ** 2 * (2.0 * counts - share)
+        weight = load(work.bins, whole + WEIGHT)
+        content, gain = (
+            weight * (load(cells, at + CONTENT) + pooled),
+            weight * load(cells, at + GAIN),
+        )
+        store(cells, at + CONTENT, content)
+        store(cells, at + GAIN, gain)
+        contents += content
+        mean += gain * load(cells, at + TEMPLATE)
+    if mode == PULLBACK:
+        store(work.processes, PER_PROCESS * p + SUM, contents)
+        mean *= 1.0 / total if total else 0.0
+        for b in range(starts[BINS]):
+            at = PER_CELL * b
+            store(cells, at + GAIN, load(cells, at + LEVER) * (load(cells, at + GAIN) - mean))
+
+
+@routine
+def _scaling(tables: Tables, work: Scratch, p: int, k: int) -> tuple[Pack, Pack, Pack]:
+    """Return a term's derivatives: two of the normalisation, and one of a nuisance's logarithm."""
+    if k < 0:
+        return tables.lines[-1 - k, 1] * _without(tables, work, p, -1 - k), spread(0.0), spread(0.0)
+    at, (odd, even) = PER_CORNER * tables.nuisances[k], _parts(tables.logs, k)
+    rate = odd + even * load(work.corners, at + SLOPE)
+    scale = load(work.processes, PER_PROCESS * p + SCALE)
+    return scale * rate, scale * (rate * rate + even * load(work.corners, at + BEND)), rate
+
+
+@routine
+def _morph_of(starts: Ints, morphs: Ints, p: int, k: int) -> tuple[int, int]:
+    """Return where a term's corner and shifts are, or -1 if it does not morph its process."""
+    m = k - starts[p, NUISANCE]
+    if k < 0 or m >= starts[p + 1, MORPH] - starts[p, MORPH]:
+        return -1, -1
+    return PER_CORNER * morphs[starts[p, MORPH] + m], starts[p, SHIFT] + m * starts[p, BINS]
+
+
+@routine
+def _add_term(tables: Tables, work: Scratch, p: int, k: int) -> None:
+    """Add the derivatives of a process in one parameter to `Scratch.first` and `.second`."""
+    cell, start, bins = tables.starts[p, CELL], tables.starts[p, FIRST_BIN], tables.starts[p, BINS]
+    slope, bend, rate = _scaling(tables, work, p, k)
+    cells, (corner, shifts) = work.cells, _morph_of(tables.starts, tables.morphs, p, k)
+    if corner < 0:
+        for b in range(bins):
+            content = load(cells, PER_CELL * (cell + b) + CONTENT)
+            add(work.first, start + b, slope * content)
+            if k >= 0:
+                add(work.second, start + b, bend * content)
+        return
+    f1, f2 = load(work.corners, corner + SLOPE), load(work.corners, corner + BEND)
+    growth, turn, total = spread(0.0), spread(0.0), tables.processes[p, 1]
+    # The quotient rule, if the template is scaled to a total.
+    if total:
+        for b in range(bins):
+            dy, ddy = _shift(
+                cells, PER_CELL * (cell + b), _parts(tables.shifts, shifts + b), f1, f2
+            )
+            growth, turn = growth + dy, turn + ddy
+        growth, turn = growth * (1.0 / total), turn * (1.0 / total)
+    cross = 2.0 * (rate - growth)
+    for b in range(bins):
+        at = PER_CELL * (cell + b)
+        dy, ddy = _shift(cells, at, _parts(tables.shifts, shifts + b), f1, f2)
+        y, gain = load(cells, at + TEMPLATE), load(cells, at + GAIN)
+        change, content = dy - growth * y, load(cells, at + CONTENT)
+        add(work.first, start + b, slope * content + gain * change)
+        add(work.second, start + b, bend * content + gain * (ddy - turn * y + cross * change))
+
+
+@routine
+def _shift(
+    cells: Floats, at: int, parts: tuple[float, float], f1: Pack, f2: Pack
+) -> tuple[Pack, Pack]:
+    """Return two derivatives of a template in a morph, given those of its corner."""
+    shift, lever = parts[0] + parts[1] * f1, load(cells, at + LEVER)
+    return lever * shift, lever * f2 * parts[1] + load(cells, at + CURVE) * shift * shift
+
+
+@routine
+def _pull_back(tables: Tables, work: Scratch, gradient: Floats) -> None:
+    """Add the derivatives of the deviance to the `gradient`."""
+    for row in range(tables.term_ends.size):
+        found = spread(0.0)
+        for i in range(start_of(tables.term_ends, row), tables.term_ends[row]):
+            p, k = tables.terms[i, 0], tables.terms[i, 1]
+            found += _scaling(tables, work, p, k)[0] * load(work.processes, PER_PROCESS * p + SUM)
+            corner, shifts = _morph_of(tables.starts, tables.morphs, p, k)
+            if corner >= 0:
+                f1, cell = load(work.corners, corner + SLOPE), tables.starts[p, CELL]
+                for b in range(tables.starts[p, BINS]):
+                    odd, even = _parts(tables.shifts, shifts + b)
+                    found += (odd + even * f1) * load(work.cells, PER_CELL * (cell + b) + GAIN)
+        store(work.first, 0, found)
+        add_to_column(gradient, tables.columns[row], work.first, 0)
+    for k in range(len(tables.singles)):
+        add_to_column(gradient, tables.columns[tables.singles[k, 0]], work.singles, k)
