@@ -147,7 +147,7 @@ def minimise(
         precision.tolerance,
         start[0],
     )
-    local = _by_migrad if precision.minuit else _local_minima
+    local = _by_migrad_alone if precision.minuit else _local_minima
     minima = local(batch, start)
     rows = np.arange(len(data))
     for _ in range(MAX_RESTARTS if problem.restarts and precision.restarts else 0):
@@ -238,6 +238,11 @@ def _by_migrad(batch: Batch, start: Floats) -> Minima:
         values[i], valid[i] = cost.full(np.array(minuit.values)), minuit.valid
     deviance = problem.objective(values, data).deviance
     return Minima(values, deviance, valid & np.isfinite(deviance))
+
+
+def _by_migrad_alone(batch: Batch, start: Floats) -> Minima:
+    """Run MIGRAD twice: the metric that it has learned can make it stop too soon."""
+    return _by_migrad(batch, _by_migrad(batch, start).values)
 
 
 def _last_resort(batch: Batch, minima: Minima, rows: Ints) -> None:

@@ -24,7 +24,9 @@ MOST_ENTRIES = 20_000_000
 DEEPEST = 0.8
 """A Gaussian dip reaches a rate of zero at this `ratio`, which is ``sqrt(2/3)``."""
 
-TRIED = 4
+TRIED = 8
+"""With few events many dips promise alike. Half as many miss twice as often, in 2% of toys."""
+
 RIVAL, MARGIN = 0.7, 0.5
 """A position is tried if it promises this share of the best gain, less this margin.
 
