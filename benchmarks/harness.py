@@ -241,10 +241,3 @@ def markdown(row):
         digits = 0 if best >= 10 * row.ours else 1 if best >= row.ours else 2
         ratio = "" if bound == "> < " else f"{bound}{best / row.ours:.{digits}f}"
     return f"| {row.case} | {row.unit} | {duration(row.ours)} | {peers} | {ratio} | {row.remark} |"
-
-
-def cpu_time(job, *, repeat=REPEATS, warm=True):
-    """Return the median CPU time of some calls, after one that loads or compiles code."""
-    if warm:
-        job()
-    return statistics.median(_clock(job)[0] for _ in range(repeat))

@@ -139,14 +139,3 @@ def compare_minima(row, model, minima):
         ours = hepgof.fit_many(model, np.array(datasets), workers=1).deviance
         row.note(agreement(name, theirs - ours))
     return row
-
-
-def fitted(cost, start):
-    """Return a ``Minuit`` at its minimum."""
-    return Fit(cost, start).minuit
-
-
-def refit(minuit, start):
-    """Return the minimum after the data have changed."""
-    minuit.values = start
-    return minuit.migrad(iterate=1).fval
