@@ -1,7 +1,7 @@
 """Transfer factors.
 
 Both sides draw a toy and refit it, starting from the fit to the data; hepgof's time also holds
-that fit and the saturated test. iminuit varies every parameter, the yields of the fail region
+the saturated test. iminuit varies every parameter, the yields of the fail region
 included. Combine is not run: its time was recorded with the reference data.
 """
 
@@ -13,13 +13,12 @@ import numpy as np
 
 import hepgof
 from benchmarks import peers
-from benchmarks.harness import Row, cpu_time, duration, reference
+from benchmarks.harness import Row, duration, each, race, reference, toys, wanted
 from hepgof.shapes import Polynomial
 
 ALL_CORES = True
 
 ORDER = (2, 1)
-TOYS, PEER_TOYS = 5000, 20
 COMBINE = 0.333
 """The recorded seconds for a toy at `ORDER`, with rhalphalib's workspace."""
 
@@ -41,8 +40,10 @@ def rows():
             *data, factor=factor, background=known, signal=signal, **options
         )
 
-    yield from _toy(saved, build)
-    yield _choice(build)
+    if wanted("toy"):
+        yield from _toy(saved, build)
+    if wanted("select_order"):
+        yield _choice(build)
 
 
 @numba.njit(fastmath=True, error_model="numpy")
@@ -64,6 +65,17 @@ def _cost(p, basis, scale, known, signal, counts):
     return peers.deviance(counts, _rates(p, basis, scale, known, signal))
 
 
+@numba.njit(fastmath=True, error_model="numpy")
+def _gradient(p, basis, scale, known, signal, counts):
+    bins, terms = basis.shape
+    pull = 2 - 2 * counts / np.maximum(_rates(p, basis, scale, known, signal), 1e-9)
+    result = np.empty(p.size)
+    result[0] = pull @ signal
+    result[1 : 1 + terms] = (pull[:bins] * p[1 + terms :] * scale) @ basis
+    result[1 + terms :] = scale * (pull[:bins] * (basis @ p[1 : 1 + terms]) + pull[bins:])
+    return result
+
+
 def _toy(saved, build):
     valid = np.array(saved["valid"])
     counts, known, signal = (
@@ -76,29 +88,26 @@ def _toy(saved, build):
     basis = np.polynomial.legendre.legvander2d(u, v, ORDER) * passing.sum() / failing.sum()
     model = np.ascontiguousarray(basis), failing, known, signal
     start = np.concatenate([[1], np.eye(basis.shape[1])[0], np.ones(failing.size)])
-    minuit = peers.fitted(lambda p: _cost(p, *model, counts), start)
-    best, minimum = np.array(minuit.values), minuit.fval
-    rates, rng, fitted = _rates(best, *model), np.random.default_rng(0), []
+    ours, case, minima = build(Polynomial(ORDER)), f"`boosted_2017` at {ORDER}", {}
 
-    def theirs():
-        for _ in range(PEER_TOYS):
-            counts[:] = rng.poisson(rates)
-            fitted.append((counts.copy(), peers.refit(minuit, best)))
+    def job(name):
+        drawn, rng, minima[name] = counts.copy(), np.random.default_rng(0), []
+        gradient = (lambda p: _gradient(p, *model, drawn)) if peers.MINUITS[name] else None
+        fit = peers.Fit(lambda p: _cost(p, *model, drawn), start, gradient)
+        rates = _rates(fit.best, *model)
 
-    ours = build(Polynomial(ORDER))
-    each = cpu_time(lambda: hepgof.gof(ours, tests="saturated", toys=TOYS, workers=1)) / TOYS
-    peer = cpu_time(theirs) / PEER_TOYS
-    datasets = np.zeros((len(fitted), 2 * valid.size))
-    datasets[:, np.tile(valid.ravel(), 2)] = [toy for toy, _ in fitted]
-    above = [found for _, found in fitted] - hepgof.fit_many(ours, datasets).deviance
-    remark = (
-        f"{best.size} parameters; iminuit's minima of {above.size} toys lie "
-        f"{above.min():.1g} to {above.max():.1g} above hepgof's"
-    )
-    case = f"`boosted_2017` at {ORDER}"
-    yield Row(case, "toy", each, {"iminuit": peer}, remark)
-    remark = f"deviance of the data {hepgof.fit(ours).deviance:.3f}, by iminuit {minimum:.3f}"
-    yield Row(case, "toy", each, {"Combine (recorded)": COMBINE}, remark)
+        def toy():
+            dataset = np.zeros(2 * valid.size)
+            dataset[np.tile(valid.ravel(), 2)] = drawn[:] = rng.poisson(rates)
+            minima[name].append((dataset, fit.refit(fit.best)))
+            return fit.minuit.valid
+
+        return each(toy)
+
+    jobs = {name: job(name) for name in peers.MINUITS}
+    row = race(case, "toy", toys(hepgof.gof, ours, tests="saturated"), jobs)
+    yield peers.compare_minima(row, ours, minima)
+    yield Row(case, "toy", row.ours, {"Combine (recorded)": COMBINE})
 
 
 def _choice(build):
@@ -108,7 +117,9 @@ def _choice(build):
     started = time.perf_counter()
     found = choose(workers=2)
     wall = time.perf_counter() - started
-    alone = cpu_time(lambda: choose(workers=1), repeat=1, warm=False)
+    started = time.process_time()
+    choose(workers=1)
+    alone = time.process_time() - started
     steps = sum(len(step.branches) for step in found.steps)
     remark = (
         f"two cores by the wall clock, and {duration(alone)} of CPU on one; "
