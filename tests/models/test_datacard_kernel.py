@@ -42,9 +42,10 @@ def test_a_toy_that_overflows_leaves_the_others_alone(problem):
 @pytest.mark.parametrize(("toys", "bins"), [(1, 1), (8, 8), (5, 19)])
 def test_unpacking_transposes_into_one_row(toys, bins):
     numbers = np.random.default_rng(3).normal(size=(bins, WIDTH))
-    packs, found = table(bins + WIDTH), np.zeros((toys, 3, bins))
-    packs[:bins] = numbers
-    unpack(packs, found, 1)
-    assert np.array_equal(found[:, 1], numbers.T[:toys])
-    assert not found[:, ::2].any()
+    packs, found = table(2 + bins + WIDTH), np.ones((toys, 3, bins + 3))
+    packs[2 : 2 + bins] = numbers
+    unpack(packs, found, 1, 2, 2 + bins)
+    wanted = np.ones(found.shape)
+    wanted[:, 1, 2:-1] = numbers.T[:toys]
+    assert np.array_equal(found, wanted)
     assert not packs.any()

@@ -120,7 +120,7 @@ class Processes(Component):
         """Evaluate the processes at each row of `values`."""
         size, (values, slopes) = len(values), self._with_formulas(values)
         total, first, second, by_formula = (
-            np.empty((size, rows, self.bins))
+            np.zeros((size, rows, self.bins))
             for rows in (1, self.width, self.width * self.curved, len(slopes))
         )
         local = np.zeros((size, self.slots))
@@ -193,7 +193,7 @@ def _evaluate(
     second: Floats,
     by_formula: Floats,
 ) -> None:
-    """Fill `by_bin` with the rates, and for a `JACOBIAN` the rest with their derivatives.
+    """Fill `by_bin` with the rates, and for a `JACOBIAN` put their derivatives among zeros.
 
     `by_parameter` is then `Rates.local`. For a `PULLBACK`, `by_bin` holds the slopes of the
     deviance, and `by_parameter` is the gradient. The second derivatives leave out those of a
@@ -212,18 +212,24 @@ def _evaluate(
         if mode == PULLBACK:
             _pull_back(tables, work, by_parameter[top:end])
             continue
-        unpack(work.rates, by_bin[top:end], 0)
+        unpack(work.rates, by_bin[top:end], 0, 0, tables.clips.size)
         if mode == TOTAL:
             continue
         for row in range(rows):
+            into, at = (first, row) if row < width else (by_formula, row - width)
+            low, high = 0, -1
             for i in range(start_of(tables.term_ends, row), tables.term_ends[row]):
-                _add_term(tables, work, tables.terms[i, 0], tables.terms[i, 1])
-            if row >= width:
-                unpack(work.first, by_formula[top:end], row - width)
-                continue
-            unpack(work.first, first[top:end], row)
-            if second.size:
-                unpack(work.second, second[top:end], row)
+                p, k = tables.terms[i, 0], tables.terms[i, 1]
+                _add_term(tables, work, p, k)
+                # Only the runs of adjoining channels that the parameter acts on are written.
+                start = tables.starts[p, FIRST_BIN]
+                low, high = start if high < 0 else low, start + tables.starts[p, BINS]
+                last = i + 1 == tables.term_ends[row]
+                if last or tables.starts[tables.terms[i + 1, 0], FIRST_BIN] not in (start, high):
+                    unpack(work.first, into[top:end], at, low, high)
+                    if row < second.shape[1]:
+                        unpack(work.second, second[top:end], row, low, high)
+                    high = -1
         for k in range(len(tables.singles)):
             row, b = tables.singles[k, 0], tables.singles[k, 2]
             if row < rows:

@@ -56,13 +56,13 @@ def _shuffled(p: tuple[Pack, ...]) -> tuple[Pack, ...]:
 
 
 @routine
-def unpack(packs: Floats, toys: Floats, row: int) -> None:
-    """Move a pack per bin into ``toys[:, row]``, and leave zeros.
+def unpack(packs: Floats, toys: Floats, row: int, low: int, high: int) -> None:
+    """Move a pack per bin into ``toys[:, row, low:high]``, and leave zeros.
 
-    The table must have `WIDTH` rows to spare.
+    The table must have `WIDTH` rows to spare after `high`, which are zeroed too.
     """
     count, rows, bins = toys.shape
-    for b in range(0, bins, WIDTH):
+    for b in range(low, high, WIDTH):
         block = (
             load(packs, b), load(packs, b + 1), load(packs, b + 2), load(packs, b + 3),
             load(packs, b + 4), load(packs, b + 5), load(packs, b + 6), load(packs, b + 7),
@@ -70,7 +70,7 @@ def unpack(packs: Floats, toys: Floats, row: int) -> None:
         by_toy = _shuffled(_shuffled(_shuffled(block)))
         for toy in range(WIDTH):
             if toy < count:
-                write(toys, (toy * rows + row) * bins + b, bins - b, by_toy[toy])
+                write(toys, (toy * rows + row) * bins + b, high - b, by_toy[toy])
             store(packs, b + toy, spread(0.0))
 
 
