@@ -82,7 +82,7 @@ def read_axis(source: Any, what: str) -> Axis:
     elif source.traits.discrete:
         edges = np.arange(len(source) + 1.0) + int(source[0])
     else:
-        pairs = np.array([source[i] for i in range(len(source))], dtype=np.float64)
+        pairs = np.array([*source], dtype=np.float64)
         edges = np.append(pairs[:, 0], pairs[-1, 1])
     if edges.ndim != 1 or edges.size < 2:
         raise InputError(f"the edges of {what} must be a list of two or more numbers")

@@ -30,7 +30,7 @@ Pack: TypeAlias = Any
 def table(rows: int) -> Floats:
     """Return packs of zeros, none of which straddles two cache lines."""
     memory = np.zeros((rows + 1) * WIDTH)
-    start = -memory.ctypes.data // 8 % WIDTH
+    start = -memory.__array_interface__["data"][0] // 8 % WIDTH
     return memory[start : start + rows * WIDTH].reshape(rows, WIDTH)
 
 

@@ -44,12 +44,14 @@ def fitted_pulls(problem: Problem, point: Floats) -> dict[str, Floats]:
     return {name: pulls for name, pulls in found.items() if pulls is not None}
 
 
-def count_response(problem: Problem, point: Floats, column: int) -> tuple[float, Floats]:
-    """Return a parameter's error in a Poisson fit, and its shift for one more event in each bin."""
-    local = problem.objective(point, problem.asimov(point))
+def count_response(problem: Problem, points: Floats, column: int) -> tuple[Floats, Floats]:
+    """Return a parameter's error in Poisson fits, and its shift for one more event in each bin."""
+    local, free = problem.objective(points, problem.asimov(points)), problem.support.free
     # A parameter that rests on a bound does not respond.
-    free = problem.support.free & (point[0] > problem.limits[0]) & (point[0] < problem.limits[1])
+    moving = ((points > problem.limits[0]) & (points < problem.limits[1]))[:, free]
+    pairs = moving[:, None] & moving[:, :, None]
+    hessian = np.where(pairs, local.hessian(free), np.eye(free.sum()))
     own = np.cumsum(free)[column] - 1
-    row = 2 * np.linalg.inv(local.hessian(free)[0])[own]
-    response = row @ local.dense(free)[0] / np.maximum(local.rates[0], 1e-100)
-    return float(np.sqrt(row[own])), np.where(problem.support.used, response, 0)
+    rows = 2 * np.linalg.inv(hessian)[:, own]
+    response = (rows[:, None] @ local.dense(free))[:, 0] / np.maximum(local.rates, 1e-100)
+    return np.sqrt(rows[:, own]), np.where(problem.support.used, response, 0)

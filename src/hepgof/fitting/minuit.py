@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from hepgof.arrays import Bools, Floats
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.models.problem import Problem
 
 MAX_MINUIT_PARAMETERS = 1000
@@ -54,28 +54,26 @@ class Deviance:
         centre, block = self.gradient(values), self.problem.block
         for first in range(0, free.size, block):
             moved = free[first : first + block]
-            (down, left), (up, right) = (self._shifted(values, moved, s, centre) for s in (-1, 1))
+            (down, up), (left, right) = self._shifted(values, moved, centre)
             matrix[moved] = (right - left) / np.where(up > down, up - down, np.inf)[:, None]
         self._hessian = values, (matrix + matrix.T) / 2
         return self._hessian[1]
 
-    def _shifted(
-        self, values: Floats, moved: Any, sign: int, centre: Floats
-    ) -> tuple[Floats, Floats]:
-        """Step each of `moved` in turn, unless a bound, a kink or the edge is in the way."""
-        ends = np.clip(values + sign * 1e-4 * self.widths, self.low, self.high)[moved]
-        for i, column in enumerate(moved):
-            kinks = self.problem.specs[self.columns[column]].kinks
-            if any((values[column] > kink) != (ends[i] > kink) for kink in kinks):
-                ends[i] = values[column]
-        points = np.tile(self.full(values), (moved.size, 1))
-        points[np.arange(moved.size), self.columns[moved]] = ends
+    def _shifted(self, values: Floats, moved: Ints, centre: Floats) -> tuple[Floats, Floats]:
+        """Step each of `moved` down and up, unless a bound, a kink or the edge is in the way."""
+        ends = np.clip(values + np.outer([-1e-4, 1e-4], self.widths), self.low, self.high)[:, moved]
+        for column, kink in self.problem.kinks:
+            crossing = (self.columns[moved] == column) & ((values[moved] > kink) != (ends > kink))
+            ends = np.where(crossing, values[moved], ends)
+        points = np.tile(self.full(values), (2, moved.size, 1))
+        points[:, np.arange(moved.size), self.columns[moved]] = ends
         deviance, gradient = self.problem.objective.gradient(
-            points, self.data.repeat(moved.size, axis=0)
+            points.reshape(ends.size, -1), self.data.repeat(ends.size, axis=0)
         )
         valid = np.isfinite(deviance)
         gradients = np.where(valid[:, None], gradient[:, self.columns], centre)
-        return np.where(valid, ends, values[moved]), gradients
+        ends = np.where(valid.reshape(ends.shape), ends, values[moved])
+        return ends, gradients.reshape(*ends.shape, -1)
 
     def quoted(self) -> "Deviance":
         """Return the cost in the parameters as they are quoted, however correlated they are."""

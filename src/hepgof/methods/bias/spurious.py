@@ -13,22 +13,26 @@ from hepgof.axes import Histogram, read_spectrum
 from hepgof.builders.signal import POI, signal_events
 from hepgof.builders.spectra import spectrum
 from hepgof.errors import FitError, InputError
-from hepgof.expressions import nominal
+from hepgof.expressions import Floating, nominal
 from hepgof.fitting.influence import count_response
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.observed import IMPOSSIBLE
-from hepgof.fitting.search import profile
+from hepgof.fitting.search import Profile, profile
 from hepgof.methods.fit import FitResult
 from hepgof.methods.result import Provenance, Result, provenance, since
 from hepgof.methods.search.hypotheses import RatioToys
 from hepgof.methods.search.mass_scan import read_masses
 from hepgof.models.envelope import Envelope
+from hepgof.models.fingerprint import fingerprint
 from hepgof.models.model import compiled
 from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
 from hepgof.shapes.peaks import Peak
 from hepgof.tables import Table, failure_table, number, rounded
 from hepgof.toys.runner import Running, check_toys
+
+MASS = "signal mass"
+UNSETTLED = "the fit to the template did not converge"
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,12 +209,13 @@ def spurious_signal(
     if masses is None and not isinstance(signal, Peak):
         raise InputError("a signal that is a function of the mass needs masses=")
     values = read_masses(nominal(signal.mean, "mean") if masses is None else masses)  # type: ignore[union-attr]
-    signals = [signal.moved(m) if isinstance(signal, Peak) else signal(m) for m in values.tolist()]
-    sizes = np.array([signal_events(each) for each in signals])
+    signals = signal if isinstance(signal, Peak) else [signal(m) for m in values.tolist()]
+    events_of = [signal_events(each) for each in signals] if isinstance(signals, list) else None
+    sizes = np.full(values.size, events_of or signal_events(signal))
     rows, problems, refusals = [], [], []
     for name, shape in Envelope(candidates).members.items():
         try:
-            own = [compiled(spectrum(counts, background=shape, signal=each)) for each in signals]
+            batches = _batches(counts, shape, signals, values)
         except InputError as error:
             missing = np.full(values.size, np.nan)
             rows.append(
@@ -218,22 +223,33 @@ def spurious_signal(
             )
             refusals.append(error)
             continue
-        problems += own
-        found, reason = np.full((len(own), 3), np.nan), None
-        for i, problem in enumerate(own):
-            try:
-                found[i] = _measure(problem, counts, variances, toys, seed, running)
-            except FitError as error:
-                reason = reason or f"at a mass of {values[i]:g}, {error}"
-        yields, errors, template_errors = found.T * sizes
+        found, reasons = np.empty((0, 3)), []
+        for problem, starts in batches:
+            problems.append(problem)
+            best, measured = _measure(problem, starts, variances)
+            for i, mass in enumerate(values[len(found) :][: len(starts)]):
+                try:
+                    if np.isnan(measured[i, 0]):
+                        raise FitError(IMPOSSIBLE if np.isinf(best.deviance[i]) else UNSETTLED)
+                    if toys:
+                        truth, column = best.values[i : i + 1], problem.index[POI]
+                        task = RatioToys(problem, column, truth, np.empty(0), None, counts.values)
+                        _by_toys(task, measured[i], toys, seed, running)
+                except FitError as error:
+                    measured[i] = np.nan
+                    reasons.append(f"at a mass of {mass:g}, {error}")
+            found = np.vstack([found, measured])
+        yields, errors, template_errors = np.array([*found.T[:2], found[:, 2] ** 0.5]) * sizes
+        reason = reasons[0] if reasons else None
         allowed = np.maximum(of_error * errors, of_signal * sizes)
-        parameters = int((own[0].support.free & ~own[0].constrained).sum()) - 1
+        parameters = int((problem.support.free & ~problem.constrained).sum()) - 1
         rows.append(
             SpuriousRow(name, parameters, yields, errors, template_errors, allowed, shape, reason)
         )
     if not problems:
         raise refusals[0]
-    settings = {"of_error": of_error, "of_signal": of_signal, "toys": toys}
+    settings: dict[str, Any] = {"of_error": of_error, "of_signal": of_signal, "toys": toys}
+    settings["masses"] = fingerprint(values)
     record = provenance("spurious_signal", *problems, seed=seed if toys else None, **settings)
     return SpuriousSignal(values, tuple(rows), record)
 
@@ -258,20 +274,39 @@ def _read_template(template: Any, events: float | None) -> tuple[Histogram, Floa
     ), scale**2 * source.variances
 
 
-def _measure(
-    problem: Problem, counts: Histogram, variances: Floats, toys: int, seed: int, running: Running
-) -> tuple[float, float, float]:
-    """Return the fitted strength, its error in data, and its error from the template."""
-    best = profile(problem, problem.observed, problem.start[None], None, Precision(1e-10))
-    if np.isinf(best.deviance[0]):
-        raise FitError(IMPOSSIBLE)
-    if not best.converged[0]:
-        raise FitError("the fit to the template did not converge")
-    point, column = best.values, problem.index[POI]
-    error, response = count_response(problem, point, column)
-    strength, variance = point[0, column], response**2 @ variances
-    if toys:
-        task = RatioToys(problem, column, point, np.empty(0), expected=counts.values)
-        fitted = task.run(toys, seed, (), running).best
-        strength, variance = fitted.mean(), variance + fitted.var() / fitted.size
-    return float(strength), error, math.sqrt(variance)
+def _batches(
+    counts: Histogram, background: Shape, signal: Any, masses: Floats
+) -> list[tuple[Problem, Floats]]:
+    """Return models with a start for each mass: one for all, if the signal is a peak that moves.
+
+    Any other `signal` is a list, with an entry for each mass.
+    """
+
+    def build(signal: Any) -> Problem:
+        return compiled(spectrum(counts, background=background, signal=signal))
+
+    if not isinstance(signal, Peak):
+        return [(each, each.start[None]) for each in map(build, signal)]
+    # Built at the outermost mass, a peak that leaves the range is refused.
+    outermost = masses[abs(masses - counts.axes[0].edges[[0, -1]].mean()).argmax()]
+    problem = build(signal.moved(Floating(outermost, name=MASS))).fix({MASS: outermost})
+    starts = np.tile(problem.start, (masses.size, 1))
+    starts[:, problem.index[MASS]] = masses
+    return [(problem, starts[i : i + problem.block]) for i in range(0, masses.size, problem.block)]
+
+
+def _measure(problem: Problem, starts: Floats, variances: Floats) -> tuple[Profile, Floats]:
+    """Fit from each start; return also the strength, its error in data, and its own variance."""
+    best = profile(problem, problem.observed, starts, None, Precision(1e-10))
+    column, found = problem.index[POI], np.full((len(starts), 3), np.nan)
+    if (good := best.converged & np.isfinite(best.deviance)).any():
+        errors, response = count_response(problem, best.values[good], column)
+        found[good] = np.column_stack([best.values[good, column], errors, response**2 @ variances])
+    return best, found
+
+
+def _by_toys(task: RatioToys, found: Floats, toys: int, seed: int, running: Running) -> None:
+    """Replace the strength that was `found` by its mean over toys, and add that one's variance."""
+    fitted = task.run(toys, seed, (), running).best
+    found[0] = fitted.mean()
+    found[2] += fitted.var() / fitted.size

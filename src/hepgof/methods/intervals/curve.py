@@ -25,6 +25,9 @@ STEPS_TO_VALLEY = 8
 REFINEMENTS = 4
 """Halvings of a stride, after which a turning point is known to 1e-4 of the peak's gain."""
 
+COSTLY = 100_000
+"""Bins times parameters from which a batch costs far more than its overhead."""
+
 ROUGH = Precision(1e-2, restarts=False)
 
 
@@ -95,7 +98,7 @@ class ProfileCurve:
 
         Those that are `unsettled` join `failed`, and not the curve.
         """
-        if positions.size > 30 and self.problem.block < 32:
+        if positions.size > 30 and self.problem.bins * self.problem.start.size > COSTLY:
             # For a large model, good starts are worth a further batch.
             self.attempt(np.sort(positions)[:: positions.size // 12])
         known = self.values[np.isfinite(self.rises)]
@@ -202,6 +205,15 @@ class ProfileCurve:
     def span(self, rise: float) -> tuple[float, float]:
         """Return roughly the outermost ends of the `segments`, even if some fit fails."""
         try:
+            self.reach(rise)
+            (within,) = (self.rises <= rise).nonzero()
+            inner, outer = within[[0, -1]], (within[[0, -1]] + [-1, 1]).clip(0, self.rises.size - 1)
+            # Between points this close, the root of the rise is nearly straight.
+            if (self.rises[outer] < 2 * rise).all():
+                x, roots = self.positions, np.sqrt(np.maximum(self.rises, 0))
+                pairs = np.column_stack([inner, outer])
+                low, high = (float(np.interp(rise**0.5, roots[i], x[i])) for i in pairs)
+                return low, high
             (stretches,) = self.segments([rise])
         except FitError:
             inside = self.positions[self.rises <= rise]

@@ -89,10 +89,12 @@ def scan(
     for _ in range(10):
         curve = ProfileCurve(problem, column, record.best, rough_error(problem, record, column))
         curve.find_valleys(record.best, RANGE)
-        sparse = toys != 0 and has_few_events(curve, record)
-        default = TOY_POINTS if toys or sparse else POINTS
+        default = TOY_POINTS if toys else POINTS
         positions = _positions(default if points is None else points, curve, name)
         found = curve.attempt(positions)
+        sparse = toys != 0 and has_few_events(curve, record)
+        if sparse and points is None and not toys:
+            found = curve.attempt(positions := _positions(TOY_POINTS, curve, name))
         solved, failures = _solve(curve)
         if curve.rises.min() > -1e-3:
             break
