@@ -26,15 +26,15 @@ class Absorbers(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, data: Floats, moving: Bools) -> "Absorbers | None":
-        """Find those that are `moving`, in bins that are empty in any row of `data`."""
+        """Find those that are `moving` in all rows, in bins that are empty in any."""
         columns, bins = problem.absorbing
-        kept = moving[columns] & (data[:, bins] == 0).any(axis=0)
+        kept = moving[:, columns].all(axis=0) & (data[:, bins] == 0).any(axis=0)
         if not kept.any():
             return None
         places = np.searchsorted(problem.constraints.columns, columns[kept])
         return cls(problem, columns[kept], bins[kept], places)
 
-    def __call__(self, values: Floats, data: Floats) -> None:
+    def settle(self, values: Floats, data: Floats) -> None:
         """Move the nuisances to their best `values`, and prepare the `data` for a step.
 
         A bin on the edge gets the fraction of an event at which the logarithmic barrier

@@ -192,10 +192,11 @@ def _by_newton(batch: Batch, start: Floats) -> Minima:
         low, high = smooth_piece(problem.kinks, start, low, high)
     empty = ((data[:, : problem.bins] < BARRIERS[0]) & problem.counted).any(axis=1)
     patience = np.where(empty, 3, MAX_ROUNDS)
-    absorb = Absorbers.of(problem, data, (low < high).all(axis=0)) if empty.any() else None
+    absorbers = Absorbers.of(problem, data, low < high) if empty.any() else None
+    settle = absorbers.settle if absorbers else None
     bounds, scale = (low, high), problem.limits[2]
     descent = descend(
-        problem.objective, data, start, bounds, scale, tolerance, patience, rival, absorb
+        problem.objective, data, start, bounds, scale, tolerance, patience, rival, settle
     )
     values, deviance, status = descent.values, descent.deviance, descent.status
     if (status == CONVERGED).all():

@@ -13,8 +13,8 @@ from hepgof.models.likelihoods.base import Likelihood
 from hepgof.models.rates import Component, Product, Slots, Sum, Switch
 from hepgof.models.terms import Member, Term
 
-PANEL = 10_000
-"""The size of a Jacobian that repays the overhead of a region of its own."""
+PANEL = 2000, 10_000
+"""The size of a Jacobian that repays the overhead of a region: in small and in large models."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,11 +93,11 @@ def _split(
         return len(set().union(*(names[i] for i in run))) * sum(channels[i].size for i in run)
 
     needed = sum(entries([i]) for i in group)
-    if entries(group) < max(10 * PANEL, 1.5 * needed):
+    if entries(group) < max(10 * PANEL[0], 1.5 * needed):
         return [group]
-    runs = [group[:1]]
+    runs, most = [group[:1]], np.clip(needed / 8, *PANEL)
     for i in group[1:]:
-        if entries([*runs[-1], i]) > PANEL:
+        if entries([*runs[-1], i]) > most:
             runs.append([])
         runs[-1].append(i)
     return runs
