@@ -51,7 +51,7 @@ def plain(array: Floats) -> Floats:
 @routine
 def dot(a: Floats, b: Floats) -> float:
     """Return the scalar product over the length of `a`."""
-    even = odd = spread(0.0)
+    even, odd = spread(0.0), spread(0.0)
     for i in range(0, a.size, 2 * WIDTH):
         left = a.size - i
         even += read(a, i, left) * read(b, i, left)

@@ -1,15 +1,19 @@
 """Each way of solving the linear system, against NumPy on the dense matrix."""
 
+import pickle
+
 import numpy as np
 import pytest
-from cases import MU, pyhf_deviance, pyhf_pair, sample, workspace
+from cases import MU, every_modifier, pyhf_deviance, pyhf_pair, sample, workspace
 from hypothesis import given
 from hypothesis import strategies as st
 
 import hepgof
+from hepgof.fitting import observed
 from hepgof.fitting.curvature import Curvature
 from hepgof.fitting.minimise import minimise
 from hepgof.fitting.shared import descend_together
+from hepgof.methods import uncertainties
 from hepgof.models import problem as problems
 from hepgof.models.model import compiled
 
@@ -58,7 +62,6 @@ CASES = {
 }
 
 
-@pytest.mark.kernels
 @pytest.mark.parametrize("name", CASES)
 def test_every_structure_solves_the_dense_system(name):
     problem = compiled(CASES[name]())
@@ -105,3 +108,32 @@ def test_a_large_model_has_pyhfs_deviance_and_flat_toys():
         0,
         pytest.approx(found.ndof, rel=0.04),
     )
+
+
+@pytest.mark.parametrize("case", ["blocks", "low rank", "dense", "links"])
+def test_the_diagonal_of_the_inverse_is_numpys(case):
+    problem = compiled(CASES[case]())
+    local, free = problem.objective(problem.start[None], problem.observed), problem.support.free
+    wanted = np.linalg.inv(local.hessian(free)[0]).diagonal()
+    assert Curvature(local, free).inverse_diagonal()[free] == pytest.approx(wanted, rel=1e-5)
+
+
+@pytest.mark.parametrize("spec", [every_modifier(), shifted(20, 50, skew=0.5)])
+def test_the_error_of_interest_stays_exact_without_a_hessian(spec, monkeypatch):
+    whole = hepgof.fit(spec)
+    monkeypatch.setattr(observed, "MAX_MINUIT_PARAMETERS", 1)
+    found = hepgof.fit(spec)
+    assert found.minuit is None
+    assert found.errors["mu"] == pytest.approx(whole.errors["mu"], rel=1e-4)
+    assert found.covariance.diagonal() == pytest.approx(np.square([*found.errors.values()]))
+
+
+def test_errors_that_wait_are_saved_and_pickled(tmp_path, monkeypatch):
+    monkeypatch.setattr(uncertainties, "MAX_COVARIANCE", 100)
+    found = hepgof.fit(shifted(250, 3))
+    copy = pickle.loads(pickle.dumps(found))
+    hepgof.save(found, tmp_path / "fit.json")
+    loaded = hepgof.load(tmp_path / "fit.json")
+    assert loaded.errors == found.errors == copy.errors
+    assert loaded.covariance is None
+    assert loaded.errors["mu"] > 0

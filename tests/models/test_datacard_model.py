@@ -12,7 +12,8 @@ from hepgof.axes import Axis, Histogram
 from hepgof.builders.datacards import card as cards
 from hepgof.builders.datacards.card import Card, Formula, Nuisance, Param, Variable, Variation
 from hepgof.builders.datacards.model import build
-from hepgof.fitting.minimise import minimise
+from hepgof.fitting.absorbing import Absorbers
+from hepgof.fitting.minimise import Precision, minimise
 from hepgof.models.model import Model
 
 AT = cards.Place("card.txt", 7)
@@ -330,3 +331,16 @@ def test_rows_that_contradict_are_refused_with_their_line(row, cause):
 def test_bad_strengths_are_refused(pois, cause):
     with pytest.raises(hepgof.InputError, match=cause):
         build(example(), pois=pois)
+
+
+def test_empty_bins_end_where_the_barrier_takes_them(monkeypatch):
+    problem = build(example((0, False, 1)))
+    data = problem.draw(np.random.default_rng(0), problem.start[None], 40)
+    data[:, 2:4], starts = 0, np.tile(problem.start, (40, 1))
+    nearest = Precision(restarts=False)
+    found = minimise(problem, data, starts, None, nearest)
+    assert (problem.objective.expected(found.values) < 1e-6).any()
+    assert found.converged.all()
+    monkeypatch.setattr(Absorbers, "of", lambda *_: None)
+    offsets = found.deviance - minimise(problem, data, starts, None, nearest).deviance
+    assert np.median(abs(offsets)) < 1e-4
