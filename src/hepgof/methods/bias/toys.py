@@ -59,7 +59,8 @@ class BiasToys:
     def __call__(self, rng: Uniforms, size: int) -> Outcome:
         """Return, for each fit, the numbers and the winners of the toys that it could fit."""
         first = self.fits[0][0]
-        data = translate(self.truth.draw(rng, self.point, size), self.truth, first, rng)
+        drawn = self.truth.draw(rng, self.point, size, exact=True)
+        data = translate(drawn, self.truth, first, rng)
         found = [[self._measure(problem, data, start)] for problem, start in self.fits]
         if self.procedures:
             found.append([each for row in data for each in self._rebuilt(first, row)])
