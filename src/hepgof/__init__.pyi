@@ -27,9 +27,9 @@ from .methods.bias.spurious import spurious_signal as spurious_signal
 from .methods.bias.study import bias_study as bias_study
 from .methods.fit import ChannelFit as ChannelFit
 from .methods.fit import FitResult as FitResult
-from .methods.fit import ManyFits as ManyFits
 from .methods.fit import fit as fit
-from .methods.fit import fit_many as fit_many
+from .methods.fit_many import ManyFits as ManyFits
+from .methods.fit_many import fit_many as fit_many
 from .methods.gof.goodness import gof as gof
 from .methods.gof.outliers import ManyRejections as ManyRejections
 from .methods.gof.outliers import Rejection as Rejection

@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 from hepgof.errors import FitError, InputError
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.methods.fit import FitResult, ManyFits
+from hepgof.methods.fit import FitResult
+from hepgof.methods.fit_many import ManyFits
 from hepgof.methods.gof.outliers import ManyRejections, Rejection
 from hepgof.methods.gof.result import TOO_GOOD, GofResult
 from hepgof.methods.intervals.result import ScanResult
