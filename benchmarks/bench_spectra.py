@@ -121,7 +121,10 @@ def _orders(case):
     def select():
         return [hepgof.select_order(data, family, workers=1) for family in families]
 
-    fits = sum(found.toys * (2 * len(found.steps) - 1) for found in select())
+    steps = [step for found in select() for step in found.steps]
+    # A step fits each toy twice, and its toys serve the test of the fit as far as they go.
+    toys = [(step.step.toys or 0, step.gof.toys or 0) for step in steps]
+    fits = sum(2 * pairs + alone * (alone > pairs) for pairs, alone in toys)
     jobs, _ = _toys(data, peers.BERNSTEIN, per=fits)
     row = race(case, "selection", each(select, warm=lambda: None), jobs)
     return row.note(f"the peer's time is that of {fits:,} fits of `Bernstein(2)`")

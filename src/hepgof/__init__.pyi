@@ -64,12 +64,12 @@ from .methods.selection.compare import compare as compare
 from .methods.selection.envelope import Candidate as Candidate
 from .methods.selection.envelope import EnvelopeSelection as EnvelopeSelection
 from .methods.selection.envelope import build_envelope as build_envelope
-from .methods.selection.ladder import Verdict as Verdict
 from .methods.selection.orders import Branch as Branch
 from .methods.selection.orders import Selection as Selection
 from .methods.selection.orders import Step as Step
 from .methods.selection.orders import select_model as select_model
 from .methods.selection.orders import select_order as select_order
+from .methods.selection.verdicts import Verdict as Verdict
 from .models.envelope import Envelope as Envelope
 from .models.model import Model as Model
 from .reporting import report as report

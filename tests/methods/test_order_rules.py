@@ -67,9 +67,7 @@ def test_a_look_ahead_leaves_each_order_its_own_step():
 @pytest.mark.parametrize(("name", "order"), [("atlas_dijet_139fb", 5), ("cms_dijet_137fb", 3)])
 def test_real_dijet_data_get_an_order(reference, name, order):
     data = reference(f"spectra/{name}.json")
-    found = hepgof.select_order(
-        (data["counts"], data["edges"]), lambda k: Dijet(k, sqrt_s=13000), toys=500
-    )
+    found = hepgof.select_order((data["counts"], data["edges"]), lambda k: Dijet(k, sqrt_s=13000))
     assert (found.order, found.poor_fit) == (order, order == 5)
 
 
@@ -201,7 +199,7 @@ def test_models_that_are_blind_in_other_bins_quote_no_count():
         ({"orders": [1, 1]}, "twice"),
         ({"orders": [1.5]}, "an order"),
         ({"orders": [3, 1]}, "does not contain"),
-        ({"threshold": 1e-4}, "use 10000 or more"),
+        ({"threshold": 1e-4, "toys": 2000}, "use 10000 or more"),
     ],
 )
 def test_options_that_cannot_be_honoured_are_refused(options, message):

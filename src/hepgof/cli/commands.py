@@ -79,10 +79,10 @@ def gof(job: Any, tests: list[str], toys: int) -> Any:
     "--look-ahead", type=int, default=1, help="Test the steps to this many higher orders."
 )
 @options.fix
-@options.toys(2000)
+@options.toys(None, "Toys for each test.  [default: until it is decided]")
 @options.output
 @_method
-def order(job: Any, look_ahead: int, toys: int) -> Any:
+def order(job: Any, look_ahead: int, toys: int | None) -> Any:
     """Choose the order of background families for a spectrum, or of a transfer factor.
 
     With several families, it also says which orders enter an envelope.
@@ -108,11 +108,11 @@ def order(job: Any, look_ahead: int, toys: int) -> Any:
     help="Toys at each point, for Feldman-Cousins intervals; 0 for Wilks' theorem.  "
     "[default: toys if the events are few]",
 )
-@options.toys(2000, "Toys for each step of the order selection.")
+@options.toys(None, "Toys for each test of an order.  [default: until it is decided]")
 @options.output
 @_method
 def envelope(
-    job: Any, parameter: str | None, points: int | None, fc_toys: int | None, toys: int
+    job: Any, parameter: str | None, points: int | None, fc_toys: int | None, toys: int | None
 ) -> Any:
     """Build the envelopes, and scan the signal strength.
 

@@ -59,7 +59,7 @@ class Job:
     penalty: str | None = None
     fix: Sequence[str] = ()
     toy_options: dict[str, Any] = field(default_factory=dict)
-    selection_toys: dict[str, int] = field(default_factory=lambda: {"seed": 0})
+    selection_toys: dict[str, int | None] = field(default_factory=lambda: {"seed": 0})
 
     @cached_property
     def _sources(self) -> list[Any]:

@@ -12,14 +12,19 @@ from hepgof.cli import options
 from hepgof.cli.output import check_report, files_in, show, toy_options
 from hepgof.errors import FitError, InputError
 
+TOYS = 2000
+"""For the goodness of fit and the bias, as in their own functions."""
+
 
 @click.command()
 @options.model
-@options.toys(2000)
+@options.toys(None, f"Number of toys.  [default: {TOYS}; for an order, until it is decided]")
 @click.option("-o", "--output", default="report.html", metavar="FILE", help="The HTML file.")
 @click.option("--title", help="The heading.  [default: the inputs]")
 @options.style
-def report(output: str, title: str | None, style: str | None, toys: int, **given: Any) -> None:
+def report(
+    output: str, title: str | None, style: str | None, toys: int | None, **given: Any
+) -> None:
     """Run all that applies to the input, and write one HTML file.
 
     Its figures (PDF) and tables (LaTeX) go into a folder beside it.
@@ -31,7 +36,8 @@ def report(output: str, title: str | None, style: str | None, toys: int, **given
     read_style(style)
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
-        job = take_job(given, toy_options=running | seeded, selection_toys=seeded)
+        fixed = {"toys": TOYS if toys is None else toys}
+        job = take_job(given, toy_options=running | fixed, selection_toys=seeded)
         results, concerns = _review(job, running)
     try:
         hepgof.report(

@@ -1,11 +1,11 @@
 """Which background functions belong in the envelope?"""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Unpack
 
 from hepgof.errors import InputError
-from hepgof.methods.result import Provenance, Result
+from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.selection.families import (
     Entry,
     Family,
@@ -15,9 +15,10 @@ from hepgof.methods.selection.families import (
     fix_in_all,
     model_builder,
 )
-from hepgof.methods.selection.ladder import Ladder, Verdict, fit_level
+from hepgof.methods.selection.ladder import Ladder, settled
 from hepgof.methods.selection.orders import UNFITTED, Selection, bound_notes, climb
 from hepgof.methods.selection.rules import Rule
+from hepgof.methods.selection.verdicts import Verdict, fit_level
 from hepgof.models.channel import Blind
 from hepgof.models.envelope import Envelope, read_penalty
 from hepgof.models.problem import Problem
@@ -43,6 +44,8 @@ class Candidate:
     ----------
     step_pvalue
         That of the step from the order below; the lowest has none.
+    gof, step
+        The tests behind the two p-values, with their toys. Files of format 1 have none.
 
     Examples
     --------
@@ -60,6 +63,8 @@ class Candidate:
     step_pvalue: float | None
     entered: bool
     reason: str
+    gof: Verdict | None = field(default=None, repr=False, compare=False, metadata=since(2))
+    step: Verdict | None = field(default=None, repr=False, compare=False, metadata=since(2))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,13 +104,16 @@ class EnvelopeSelection(Result):
         chosen = [each for each in self.selections.values() if each.order is not None]
         return bool(chosen) and all(each.poor_fit for each in chosen)
 
+    def _quote(self, family: str, test: Verdict | None, pvalue: float | None) -> str:
+        return self.selections[family].quote(test) if test and test.toys else number(pvalue, 3)
+
     def tables(self) -> list[Table]:
         """Return the table of who entered and why."""
         rows = [
             (
                 c.label,
-                number(c.gof_pvalue, 3),
-                number(c.step_pvalue, 3),
+                self._quote(c.family, c.gof, c.gof_pvalue),
+                self._quote(c.family, c.step, c.step_pvalue),
                 "yes" if c.entered else "no",
                 c.reason,
             )
@@ -114,6 +122,8 @@ class EnvelopeSelection(Result):
         columns = ("function", "fit p", "own step p", "enters", "reason")
         heading = ["The fit is poor with every family."] * self.poor_fit
         heading.append(f"members: {', '.join(self.members) or NO_MEMBERS}")
+        if any(each.sequential for each in self.selections.values()):
+            heading.append("toys until decided, in brackets")
         notes = [
             f"{name}: {each.reason}"
             for name, each in self.selections.items()
@@ -135,7 +145,7 @@ def build_envelope(
     rule: str = "wilks",
     threshold: float = 0.05,
     look_ahead: int = 1,
-    toys: int = 2000,
+    toys: int | None = None,
     seed: int = 0,
     fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
@@ -176,20 +186,7 @@ def build_envelope(
     tried = {name: Orders.of(each, build, chooser.sizes(each)) for name, each in shapes.items()}
     fix_in_all(tried.values(), fixed)
     ladders = {name: Ladder(each, rule, toys, seed, running) for name, each in tried.items()}
-    selections = {
-        name: climb("select_order", ladder, chooser)
-        for name, ladder in ladders.items()
-        if not ladder.error
-    }
-    if not selections and (error := next(iter(ladders.values())).error):
-        raise error
-    applicants = [
-        each
-        for name, ladder in ladders.items()
-        for each in _applicants(name, ladder, selections.get(name), chooser.ftest)
-    ]
-    best = max(fit_level(each.gof) for each in applicants)
-    cut = ACCEPTABLE_FIT if chooser.ftest else min(ACCEPTABLE_FIT, SHARE_OF_BEST * best)
+    selections, applicants, cut = settled(lambda: _examine(ladders, chooser), [*ladders.values()])
     candidates, members = [], {}
     for each in applicants:
         entered, reason = each.admit(cut)
@@ -197,7 +194,17 @@ def build_envelope(
         label = f"{each.family} {order}" if label in members else label
         own = each.step.pvalue if each.step else None
         candidates.append(
-            Candidate(each.family, order, label, each.gof.pvalue, own, entered, reason)
+            Candidate(
+                each.family,
+                order,
+                label,
+                each.gof.pvalue,
+                own,
+                entered,
+                reason,
+                each.gof,
+                each.step,
+            )
         )
         if entered:
             members[label] = shape
@@ -236,6 +243,11 @@ class _Applicant(NamedTuple):
     gof: Verdict = Verdict()
     step: Verdict | None = None
 
+    @property
+    def hangs_on_fit(self) -> bool:
+        """Whether the cut on the fit is all that could keep it out."""
+        return self.chosen not in (None, self.entry.order) and (not self.step or _gains(self.step))
+
     def admit(self, cut: float) -> tuple[bool, str]:
         """Say whether it enters if a fit needs a p-value above `cut`, and why."""
         if not isinstance(self.entry.problem, Problem):
@@ -255,6 +267,40 @@ class _Applicant(NamedTuple):
         if _gains(self.step):
             return True, "better than the order below, with an acceptable fit"
         return False, "gains too little over the order below"
+
+
+def _examine(
+    ladders: Mapping[str, Ladder], rule: Rule
+) -> tuple[dict[str, Selection], list[_Applicant], float]:
+    """Return each family's choice, all the candidates, and the cut on their fits."""
+    selections = {
+        name: climb("select_order", ladder, rule)
+        for name, ladder in ladders.items()
+        if not ladder.error
+    }
+    if not selections and (error := next(iter(ladders.values())).error):
+        raise error
+    applicants = [
+        each
+        for name, ladder in ladders.items()
+        for each in _applicants(name, ladder, selections.get(name), rule.ftest)
+    ]
+
+    def compare(applicant: _Applicant, level: float) -> None:
+        # A level that is itself from toys is rounded, so that their noise asks for nothing new.
+        ladder = ladders[applicant.family]
+        ladder.fit_quality(ladder.positions[applicant.entry.order], level=float(f"{level:.2g}"))
+
+    best = max(applicants, key=lambda each: fit_level(each.gof))
+    relative = SHARE_OF_BEST * fit_level(best.gof)
+    cut = ACCEPTABLE_FIT if rule.ftest else min(ACCEPTABLE_FIT, relative)
+    for each in applicants:
+        if each.hangs_on_fit:
+            compare(each, cut)
+            # The best fit decides too, for one that is under the fixed cut but not far under.
+            if not rule.ftest and SHARE_OF_BEST * cut < fit_level(each.gof) <= ACCEPTABLE_FIT:
+                compare(best, fit_level(each.gof) / SHARE_OF_BEST)
+    return selections, applicants, cut
 
 
 def _applicants(
@@ -280,7 +326,8 @@ def _applicants(
             yield _Applicant(family, entry)
         elif (position := ladder.positions[entry.order]) in below:
             start = below[position]
-            step = None if start is None else ladder.step(start, position)
+            cut = None if selection.order in (None, entry.order) else OWN_STEP
+            step = None if start is None else ladder.step(start, position, cut=cut)
             yield _Applicant(family, entry, selection.order, ladder.fit_quality(position), step)
 
 

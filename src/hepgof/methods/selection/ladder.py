@@ -3,82 +3,40 @@
 In several variables it branches: a step leads up from (n, m) to (n + 1, m) and to (n, m + 1).
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
-from scipy import special
 
 from hepgof import stats
 from hepgof.arrays import Floats
 from hepgof.builders.combine import require_same_data
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import ObservedFit, fit_observed
-from hepgof.methods.result import since
+from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.selection.families import Entry, Order, Orders
 from hepgof.methods.selection.pairs import (
+    Formulae,
     PairToys,
     asymptotic_step,
     contains,
     no_worse_than,
     quality,
 )
+from hepgof.methods.selection.verdicts import Sampler, Verdict, by_toys, until_clear
 from hepgof.models.problem import Problem
-from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, tail
-from hepgof.toys.runner import Running, run_toys
+from hepgof.toys.runner import Running
+from hepgof.toys.sequential import Supply
+
+T = TypeVar("T")
+
+NO_GAIN = 1e-3
+"""A step with a smaller statistic gains nothing."""
 
 FTEST_SPARSE = 5
 """Below this many events a bin on average, flashggFinalFit tests a fit with toys."""
-
-
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    """One test on the ladder, by toys and asymptotically. What does not exist is None.
-
-    Attributes
-    ----------
-    reason
-        Why a value is missing.
-
-    Examples
-    --------
-    >>> data = hepgof.examples.diphoton()
-    >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
-    >>> verdict = result.steps[0].gof
-    >>> round(verdict.statistic), verdict.pvalue > 0.05
-    (80, True)
-    """
-
-    statistic: float | None = None
-    toy_pvalue: float | None = None
-    interval: tuple[float, float] | None = None
-    asymptotic_pvalue: float | None = None
-    samples: Floats = field(default_factory=lambda: np.empty(0), repr=False)
-    reason: str | None = field(default=None, metadata=since(2))
-
-    @property
-    def pvalue(self) -> float | None:
-        """The p-value that decides: from toys, if there are any."""
-        return self.asymptotic_pvalue if self.toy_pvalue is None else self.toy_pvalue
-
-    def borderline(self, threshold: float) -> bool:
-        """Say whether other toys might well put the p-value across `threshold`."""
-        return self.interval is not None and self.interval[0] <= threshold <= self.interval[1]
-
-
-def fit_level(gof: Verdict) -> float:
-    """Return a fit's p-value for cuts that may lie below ``1 / toys``; 0 if it has none.
-
-    Where no toy reaches the data, their p-value cannot tell a fluctuation from a useless
-    function. A gamma distribution with their mean and variance does; it is never quoted.
-    """
-    samples, pvalue = gof.samples, gof.pvalue or 0.0
-    if gof.statistic is None or not samples.size or samples.max() >= gof.statistic - DEVIANCE_TIE:
-        return pvalue
-    mean = max(samples.mean(), DEVIANCE_TIE)
-    scale = samples.var() / mean or 2.0  # That of a chi-square, if the toys do not vary.
-    return min(pvalue, float(special.gammaincc(mean / scale, gof.statistic / scale)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +52,11 @@ class Rung:
         """The fit's deviance."""
         return float(self.record.best.deviance[0])
 
+    @cached_property
+    def fit(self) -> FitResult:
+        """The fit, as a result."""
+        return summarise(self.problem, self.record)
+
     @property
     def ndof(self) -> int:
         """The fit's degrees of freedom."""
@@ -103,22 +66,31 @@ class Rung:
 class Ladder:
     """Fits `orders` when first asked, and tests them as `rule` says.
 
+    If `toys` is None, a test takes as many as settle all that it has been compared with so far.
+
     Attributes
     ----------
     rungs
         The orders that have been fitted so far, from the lowest. A position is an index of these.
+    used
+        How many toys each test has taken so far.
     """
 
-    def __init__(self, orders: Orders, rule: str, toys: int, seed: int, running: Running) -> None:
+    def __init__(
+        self, orders: Orders, rule: str, toys: int | None, seed: int, running: Running
+    ) -> None:
         self.orders, self.rule = orders, rule
         self.toys, self.seed, self.running = toys, seed, running
         self.rungs: list[Rung] = []
         self.positions: dict[Order, int] = {}
         self._tried: dict[Order, Entry] = {}
         self._above: dict[int, list[int]] = {}
-        self._fits: dict[int, Verdict] = {}
+        self._qualities: dict[int, float] = {}
         self._nested: dict[tuple[int, int], bool] = {}
-        self._toys: dict[tuple[int, int], Any] = {}
+        self._supplies: dict[tuple[int, int], Supply] = {}
+        # A test is known by its two positions, which for that of a fit are the same.
+        self._asked: dict[tuple[int, int], tuple[frozenset[float], frozenset[float]]] = {}
+        self.used: dict[tuple[int, int], int] = {}
 
     @property
     def tried(self) -> list[Entry]:
@@ -179,69 +151,96 @@ class Ladder:
         return next(errors, InputError("there is no order to try"))
 
     @property
-    def fit_toys(self) -> int:
-        """How many toys test a fit."""
+    def fit_toys(self) -> bool:
+        """Whether toys test a fit."""
         problem = self.rungs[0].problem
         if self.rule != "flashgg" or not problem.saturable:
-            return self.toys
+            return self.toys != 0
         counts = problem.data[: problem.bins][problem.counted & problem.support.used]
-        return self.toys if counts.sum() < FTEST_SPARSE * counts.size else 0
+        return self.toys != 0 and bool(counts.sum() < FTEST_SPARSE * counts.size)
 
     @property
-    def step_toys(self) -> int:
-        """How many toys test a step."""
-        return 0 if self.rule == "flashgg" else self.toys
+    def step_toys(self) -> bool:
+        """Whether toys test a step."""
+        return self.toys != 0 and self.rule != "flashgg"
 
-    def fit_quality(self, position: int) -> Verdict:
-        """Return the test of one model's fit, from the toys of its step up if they exist."""
-        if position not in self._fits:
-            self._fits[position] = self._test_fit(position)
-        return self._fits[position]
-
-    def _test_fit(self, position: int) -> Verdict:
+    def fit_quality(
+        self, position: int, *, cut: float | None = None, level: float | None = None
+    ) -> Verdict:
+        """Test one fit, to compare its p-value with `cut`, or its `fit_level` with `level`."""
         rung = self.rungs[position]
-        statistic = float(quality(rung.problem, rung.record.best, rung.problem.observed)[0])
+        if position not in self._qualities:
+            found = quality(rung.problem, rung.record.best, rung.problem.observed)
+            self._qualities[position] = float(found[0])
+        statistic = self._qualities[position]
         chi_square = rung.ndof > 0 and rung.problem.saturable
         asymptotic = float(stats.chi2_pvalue(statistic, rung.ndof)) if chi_square else None
         if not self.fit_toys:
             reason = None if chi_square else "without bins or a degree of freedom it needs toys"
             return Verdict(statistic, asymptotic_pvalue=asymptotic, reason=reason)
-        steps = (self._toys.get((position, upper)) for upper in self._above.get(position, ()))
+
+        def sampler(toys: int) -> tuple[Floats, int]:
+            # The toys of a step up are these too, and are paid for already.
+            for upper in self._above.get(position, ()):
+                if self.used.get((position, upper), 0) >= toys:
+                    break
+            else:
+                upper = position
+            found, failed = self._take(position, upper, toys)
+            return found["quality"], failed
+
         try:
-            found = next(filter(None, steps), None) or self._run(position, position)
+            verdict = self._test((position, position), statistic, sampler, cut, level)
         except FitError as error:
             return Verdict(statistic, reason=str(error))
-        return replace(self._by_toys(statistic, found["quality"]), asymptotic_pvalue=asymptotic)
+        return replace(verdict, asymptotic_pvalue=asymptotic)
 
-    def step(self, lower: int, upper: int) -> Verdict:
-        """Return the test of one fitted model against a higher one."""
+    def step(self, lower: int, upper: int, *, cut: float | None = None) -> Verdict:
+        """Test one fitted model against a higher one, to compare the p-value with `cut`."""
         low, high = self.rungs[lower], self.rungs[upper]
         nested = self._contains(lower, upper)
         drop = float(low.record.best.total[0] - high.record.best.total[0])
         drop = max(drop, 0.0) if nested else drop
         fisher = self.rule == "fisher"
-        try:
-            found = self._run(lower, upper) if self.step_toys else {"drop": np.empty(0)}
-        except FitError as error:
-            return Verdict(None if fisher else drop, reason=str(error))
-        formulae = asymptotic_step(
-            low.problem, low.record, high.problem, high.record, nested, found["drop"]
-        )
-        if not self.step_toys:
-            verdict = Verdict(formulae.fisher if fisher else drop)
-        elif not fisher:
-            verdict = self._by_toys(drop, found["drop"])
-        elif formulae.fisher is None:
-            # Without an F, the toys of the drop still decide.
-            by_drop = self._by_toys(drop, found["drop"])
-            verdict = Verdict(None, by_drop.toy_pvalue, by_drop.interval)
-        else:
+
+        def apply_formulae(drops: Floats) -> Formulae:
+            return asymptotic_step(
+                low.problem, low.record, high.problem, high.record, nested, drops
+            )
+
+        formulae = apply_formulae(np.empty(0))
+        # Without an F, the toys of the drop still decide.
+        ratio = formulae.fisher if fisher else None
+
+        def sampler(toys: int) -> tuple[Floats, int]:
+            found, failed = self._take(lower, upper, toys)
+            if ratio is None:
+                return found["drop"], failed
             spread = np.maximum(found["alternative"] / high.ndof, 1e-12)
-            samples = found["drop"] / (low.ndof - high.ndof) / spread
-            verdict = self._by_toys(formulae.fisher, samples)
+            return found["drop"] / (low.ndof - high.ndof) / spread, failed
+
+        verdict = Verdict(ratio if fisher else drop)
+        if self.step_toys:
+            try:
+                verdict = self._test((lower, upper), drop if ratio is None else ratio, sampler, cut)
+            except FitError as error:
+                return Verdict(None if fisher else drop, reason=str(error))
+            formulae = apply_formulae(self._supplies[lower, upper].found["drop"])
+            if fisher and ratio is None:
+                verdict = replace(verdict, statistic=None, samples=np.empty(0))
         asymptotic = formulae.fisher_pvalue if fisher else formulae.wilks_pvalue
         reason = formulae.reason if asymptotic is None else None
         return replace(verdict, asymptotic_pvalue=asymptotic, reason=reason)
+
+    def fits_alike(self, lower: int, upper: int) -> bool:
+        """Say whether a higher model ends at the very fit of a lower one, on binned data.
+
+        Its toys are then the same, and it fits each at least as well. So its saturated test
+        cannot have the larger p-value.
+        """
+        low, high = self.rungs[lower], self.rungs[upper]
+        alike = abs(low.deviance - high.deviance) < NO_GAIN and low.problem.saturable
+        return alike and self._contains(lower, upper)
 
     def _contains(self, lower: int, upper: int) -> bool:
         if (lower, upper) not in self._nested:
@@ -251,12 +250,28 @@ class Ladder:
             )
         return self._nested[lower, upper]
 
-    def _by_toys(self, statistic: float, samples: Floats) -> Verdict:
-        found = tail(samples, statistic, failed=self.toys - samples.size)
-        return Verdict(statistic, found.pvalue, found.interval, samples=samples)
+    def _test(
+        self,
+        key: tuple[int, int],
+        statistic: float,
+        sampler: Sampler,
+        cut: float | None,
+        level: float | None = None,
+    ) -> Verdict:
+        if self.toys is not None:
+            verdict = by_toys(statistic, *sampler(self.toys))
+        else:
+            cuts, levels = self._asked.get(key, (frozenset(), frozenset()))
+            self._asked[key] = (
+                cuts.union([cut] if cut else []),
+                levels.union([level] if level else []),
+            )
+            verdict = until_clear(statistic, sampler, *self._asked[key])
+        self.used[key] = self.toys or verdict.samples.size
+        return verdict
 
-    def _run(self, lower: int, upper: int) -> Any:
-        if (lower, upper) not in self._toys:
+    def _take(self, lower: int, upper: int, toys: int) -> tuple[dict[str, Floats], int]:
+        if (lower, upper) not in self._supplies:
             low, high = self.rungs[lower], self.rungs[upper]
             nested = lower == upper or self._contains(lower, upper)
             task = PairToys(
@@ -267,9 +282,20 @@ class Ladder:
                 0,
                 nested,
             )
-            found = run_toys(
-                task, self.toys, self.seed, task.block, (lower,), **self.running
-            ).stacked
-            require_few_failed(self.toys - found["drop"].size, self.toys)
-            self._toys[lower, upper] = found
-        return self._toys[lower, upper]
+            self._supplies[lower, upper] = Supply(
+                task, self.seed, task.block, (lower,), self.running
+            )
+        supply = self._supplies[lower, upper]
+        return supply.first(toys) if self.toys is None else supply.exactly(toys)
+
+
+def settled(decide: Callable[[], T], ladders: Sequence[Ladder]) -> T:
+    """Decide again until no test takes more toys, so that all rests on the final p-values."""
+    while True:
+        before = [dict(ladder.used) for ladder in ladders]
+        decision = decide()
+        if all(
+            each.toys is not None or each.used == old
+            for each, old in zip(ladders, before, strict=True)
+        ):
+            return decision

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 from hepgof.builders.combine import ModelLike, as_problem, require_same_data
 from hepgof.errors import InputError
-from hepgof.methods.fit import FitResult, summarise
+from hepgof.methods.fit import FitResult
 from hepgof.methods.result import Provenance, Result, provenance, since
 from hepgof.methods.selection.families import (
     Entry,
@@ -18,9 +18,10 @@ from hepgof.methods.selection.families import (
     fix_in_all,
     model_builder,
 )
-from hepgof.methods.selection.ladder import Ladder, Verdict
+from hepgof.methods.selection.ladder import Ladder, settled
 from hepgof.methods.selection.pairs import fix_where_present
 from hepgof.methods.selection.rules import NOT_NEEDED, NOT_TAKEN, Row, Rule, passed_by
+from hepgof.methods.selection.verdicts import Verdict, toy_pvalue_text
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
@@ -116,6 +117,8 @@ class Selection(Result):
         Every order that was tried, with its tests and the reason for its fate.
     poor_fit
         Whether the chosen order fails its test of fit, so that only the steps chose it.
+    toys, sequential
+        The toys of each test; or the most that any took, if each ran until it was decided.
 
     Examples
     --------
@@ -132,6 +135,7 @@ class Selection(Result):
     toys: int
     provenance: Provenance
     poor_fit: bool = field(default=False, metadata=since(2))
+    sequential: bool = field(default=False, metadata=since(2))
 
     @property
     def chosen(self) -> Step | None:
@@ -154,6 +158,10 @@ class Selection(Result):
         """The chosen shape, or model for `select_model`. Loading restores only built-in shapes."""
         return self.chosen.shape if self.chosen else None
 
+    def quote(self, test: Verdict) -> str:
+        """Write a test's p-value from toys for a table, with their number if that varies."""
+        return toy_pvalue_text(test) + f" ({test.toys})" * bool(self.sequential and test.toys)
+
     def tables(self) -> list[Table]:
         """Return the table of the orders, and for a grid that of the steps in each direction."""
         name = "F" if self.rule == "fisher" else "drop"
@@ -173,21 +181,20 @@ class Selection(Result):
                 step.label,
                 "-" if step.deviance is None else f"{step.deviance:.2f}",
                 "-" if step.ndof is None else str(step.ndof),
-                number(step.gof.toy_pvalue, 3),
+                self.quote(step.gof),
                 number(step.gof.asymptotic_pvalue, 3),
                 "-" if step.step.statistic is None else f"{step.step.statistic:.2f}",
-                number(step.step.toy_pvalue, 3),
+                self.quote(step.step),
                 number(step.step.asymptotic_pvalue, 3),
                 step.reason + " (borderline)" * step.borderline,
             )
             for step in self.steps
         ]
         tested = "fit" if self.rule == "flashgg" else "step"
-        basis = (
-            f"{self.toys} toys a {tested} (seed {self.provenance.seeds[0]})"
-            if self.toys
-            else "asymptotic p-values"
+        toys = (
+            "toys until decided, in brackets" if self.sequential else f"{self.toys} toys a {tested}"
         )
+        basis = f"{toys} (seed {self.provenance.seeds[0]})" if self.toys else "asymptotic p-values"
         heading = [self.reason, f"rule {self.rule}, {basis}"]
         notes = [*self._gaps(), *bound_notes(self.steps)]
         if isinstance(self.steps[0].order, int):
@@ -205,7 +212,7 @@ class Selection(Result):
                 step.label,
                 each.label,
                 "-" if each.test.statistic is None else f"{each.test.statistic:.2f}",
-                number(each.test.toy_pvalue, 3),
+                self.quote(each.test),
                 number(each.test.asymptotic_pvalue, 3),
                 "yes" if (step.order, each.order) in taken else "no",
             )
@@ -244,7 +251,7 @@ def select_model(
     rule: str = "wilks",
     threshold: float = 0.05,
     look_ahead: int = 1,
-    toys: int = 2000,
+    toys: int | None = None,
     seed: int = 0,
     fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
@@ -278,8 +285,12 @@ def select_model(
         symmetric spectrum needs 2, since odd terms gain nothing.
     fixed
         Parameters to fix in whichever model has them.
-    toys, seed, **running
-        As for `gof`. With no toys the asymptotic p-values decide.
+    toys
+        The number for every test. By default each test doubles its toys, from 64 to 16,384,
+        until its p-value is clearly on one side of what it is compared with. The p-value allows
+        for that stopping. With 0 the asymptotic p-values decide.
+    seed, **running
+        As for `gof`.
 
     Examples
     --------
@@ -321,7 +332,7 @@ def select_order(
     rule: str = "wilks",
     threshold: float = 0.05,
     look_ahead: int = 1,
-    toys: int = 2000,
+    toys: int | None = None,
     seed: int = 0,
     fixed: Mapping[str, float | str | None] | None = None,
     **running: Unpack[Running],
@@ -382,7 +393,7 @@ def _step(ladder: Ladder, position: int, row: Row) -> Step:
         row.step,
         row.borderline,
         row.reason,
-        summarise(rung.problem, rung.record),
+        rung.fit,
         rung.entry.shape,
         tuple(Branch(upper.order, upper.label, test) for upper, test in tests),
     )
@@ -392,7 +403,7 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
     """Choose an order from a ladder, and list every one that was tried."""
     if ladder.error:
         raise ladder.error
-    decision = rule.decide(ladder)
+    decision = settled(lambda: rule.decide(ladder), [ladder])
     rows = decision.rows | passed_by(ladder, decision.rows)
     steps = []
     for order, label, shape, problem in ladder.tried:
@@ -410,6 +421,15 @@ def climb(method: str, ladder: Ladder, rule: Rule) -> Selection:
         look_ahead=rule.look_ahead,
     )
     chosen = None if decision.chosen is None else ladder.rungs[decision.chosen].entry.order
+    toys = (ladder.toys or max(ladder.used.values(), default=0)) * ladder.fit_toys
+    sequential = ladder.toys is None and ladder.fit_toys
     return Selection(
-        chosen, tuple(steps), rule.name, decision.reason, ladder.fit_toys, record, decision.poor_fit
+        chosen,
+        tuple(steps),
+        rule.name,
+        decision.reason,
+        toys,
+        record,
+        decision.poor_fit,
+        sequential,
     )

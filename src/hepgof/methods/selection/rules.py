@@ -10,9 +10,10 @@ from typing import NamedTuple
 from hepgof.arrays import whole_number
 from hepgof.errors import InputError, unknown
 from hepgof.methods.selection.families import FTEST_SIZES, GRID_SIZES, SIZES, Order
-from hepgof.methods.selection.ladder import Ladder, Rung, Verdict, fit_level
+from hepgof.methods.selection.ladder import NO_GAIN, Ladder, Rung
 from hepgof.methods.selection.pairs import fits_worse
-from hepgof.toys.pvalues import upper_bound
+from hepgof.methods.selection.verdicts import Verdict, fit_level, toy_pvalue_text
+from hepgof.toys.sequential import LONGEST
 
 RULES = ("wilks", "fisher", "flashgg")
 
@@ -24,9 +25,10 @@ NONE_FITS = f"no order passes, so none is chosen: every fit has p < {HOPELESS}"
 NOT_NEEDED, NOT_TAKEN = "not needed", "off the path"
 """The fates of the orders above the chosen one, and of those that the climb passed by."""
 
+BAD_FIT = "bad fit"
+
 IDLE_STEPS = 3
-NO_GAIN = 1e-3
-"""A family is given up after `IDLE_STEPS` steps in a row with a statistic below this."""
+"""A family is given up after so many steps in a row that gain nothing."""
 
 
 class Row(NamedTuple):
@@ -80,14 +82,16 @@ class Rule:
     def decide(self, ladder: Ladder) -> Decision:
         """Climb until an order passes. If none does, let the steps alone choose."""
         rows: dict[int, Row] = {}
-        position, idle = 0, 0
+        position, idle, doomed = 0, 0, False
         while True:
             above = ladder.above(position)
-            rows[position] = row = self._test(ladder, position)
+            rows[position] = row = self._test(ladder, position, doomed)
+            bad = not self.ftest and (doomed or self._rejects(row.gof))
             if not self.ftest and row.gof.pvalue is None:
                 rows[position] = row._replace(reason="the fit has no p-value")
-            elif not self.ftest and self._rejects(row.gof):
-                rows[position] = row._replace(reason="bad fit")
+            elif bad:
+                why = "" if self._rejects(row.gof) else ": it is that of the order below"
+                rows[position] = row._replace(reason=BAD_FIT + why)
             elif not self._rejects(row.step):
                 return self._choose(ladder, rows, position)
             elif self.ftest and self.own_range and not any(map(ladder.above, above)):
@@ -97,38 +101,43 @@ class Rule:
             idle = idle + 1 if gain is not None and gain < NO_GAIN else 0
             if not above or (self.own_range and idle >= max(IDLE_STEPS, self.look_ahead)):
                 return self._among_poor_fits(ladder, rows)
-            position = _next(ladder, above, row.branches)
+            lower, position = position, _next(ladder, above, row.branches)
+            # No toys are spent on a fit that is known to fail.
+            doomed = bad and ladder.toys is None and ladder.fits_alike(lower, position)
 
     def _rejects(self, test: Verdict) -> bool:
         return test.pvalue is not None and test.pvalue <= self.threshold
 
-    def _test(self, ladder: Ladder, position: int) -> Row:
+    def _test(self, ladder: Ladder, position: int, doomed: bool) -> Row:
         """Test a rung's fit, and take the most significant of the steps within the look-ahead."""
         above = ladder.above(position)
-        self._require_toys(ladder.step_toys, max(len(above), 1))
+        ways = max(len(above), 1)
+        if ladder.step_toys:
+            self._require_toys(ladder.toys or LONGEST, ways)
         for upper in () if self.own_range else above:
             _require_rising(ladder.rungs[position], ladder.rungs[upper])
         ahead = ladder.within(position, self.look_ahead)
-        branches = {upper: ladder.step(position, upper) for upper in ahead}
+        cut = self.threshold if ways == 1 else 1 - (1 - self.threshold) ** (1 / ways)
+        branches = {upper: ladder.step(position, upper, cut=cut) for upper in ahead}
         directions = sum(branches[upper].pvalue is not None for upper in above)
         step = _best_of(min(branches.values(), key=_rank, default=Verdict()), directions)
-        gof = ladder.fit_quality(position)
-        tests = [step] if self.ftest else [gof, step]
+        gof = ladder.fit_quality(position, cut=None if doomed else self.threshold)
+        tests = [step] if self.ftest or doomed else [gof, step]
         borderline = any(each.borderline(self.threshold) for each in tests)
         return Row(gof, step, "a higher order fits better", borderline, branches)
 
     def _require_toys(self, toys: int, directions: int) -> None:
-        if toys and directions / (toys + 1) > self.threshold:
+        if directions / (toys + 1) > self.threshold:
             raise InputError(
                 f"{toys} toys can give no p-value down to {self.threshold:g}, so every order "
                 f"would pass: use {math.ceil(directions / self.threshold)} or more, or none"
             )
 
     def _among_poor_fits(self, ladder: Ladder, rows: dict[int, Row]) -> Decision:
-        hopeful = [i for i, row in rows.items() if fit_level(row.gof) >= HOPELESS]
-        if hopeful:
-            settled = (i for i in hopeful if not self._rejects(rows[i].step))
-            return self._choose(ladder, rows, next(settled, hopeful[-1]))
+        settled = [i for i, row in rows.items() if not self._rejects(row.step)]
+        for position in (*settled, *reversed(rows)):
+            if fit_level(ladder.fit_quality(position, level=HOPELESS)) >= HOPELESS:
+                return self._choose(ladder, rows, position)
         if all(row.gof.pvalue is None for row in rows.values()):
             return Decision(
                 rows, None, f"no order is chosen, for no fit has a p-value: {rows[0].gof.reason}"
@@ -139,8 +148,8 @@ class Rule:
         row, label = rows[position], ladder.rungs[position].entry.label
         above = ladder.above(position)
         every = itertools.chain([0], ladder.within(0, len(ladder.orders.listed)))
-        if _hopeless(row.gof) and all(_hopeless(ladder.fit_quality(each)) for each in every):
-            rows[position] = row._replace(reason="bad fit")
+        if _hopeless(ladder, position) and all(_hopeless(ladder, each) for each in every):
+            rows[position] = row._replace(reason=BAD_FIT)
             return Decision(rows, None, NONE_FITS)
         untested = row.step.pvalue is None and bool(above)
         if untested and not ladder.step_toys:
@@ -155,7 +164,9 @@ class Rule:
                 if self._rejects(row.step)
                 else "a higher order gains too little"
             )
-        poor = self._rejects(row.gof) or _hopeless(row.gof)
+        poor = (
+            row.reason.startswith(BAD_FIT) or self._rejects(row.gof) or _hopeless(ladder, position)
+        )
         rows[position] = row._replace(reason=f"chosen{', with a poor fit' * poor}: {why}")
         for upper in above:
             rows.setdefault(upper, Row(ladder.fit_quality(upper), Verdict(), NOT_NEEDED))
@@ -208,7 +219,8 @@ def _best_of(step: Verdict, directions: int) -> Verdict:
     )
 
 
-def _hopeless(gof: Verdict) -> bool:
+def _hopeless(ladder: Ladder, position: int) -> bool:
+    gof = ladder.fit_quality(position, level=HOPELESS)
     return gof.pvalue is not None and fit_level(gof) < HOPELESS
 
 
@@ -222,5 +234,5 @@ def _require_rising(low: Rung, high: Rung) -> None:
 
 def _quoted(gof: Verdict) -> str:
     """Give a p-value, or its bound if no toy reaches the data."""
-    beyond = gof.toy_pvalue == 1 / (gof.samples.size + 1)
-    return f"p < {upper_bound(gof.samples.size):.2g}" if beyond else f"p = {gof.pvalue:.2g}"
+    text = f"{gof.pvalue:.2g}" if gof.toy_pvalue is None else toy_pvalue_text(gof)
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
