@@ -36,6 +36,13 @@ def counting(observed, signal, background):
     return workspace({"SR": ([observed], sample("s", [signal], MU), sample("b", [background]))})
 
 
+def sparse_control():
+    """Return a search whose bins each have a free yield, so that its toys cannot be weighted."""
+    free = ("k", "shapefactor", None)
+    signal_region = [3, 2, 2], sample("s", [1, 1, 1], MU), sample("b", [2, 2, 2], free)
+    return workspace({"SR": signal_region, "CR": ([2, 3, 1], sample("b", [2, 2, 2], free))})
+
+
 def every_modifier(seed=0, size=60.0):
     rng = np.random.default_rng(seed)
 

@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -67,6 +68,31 @@ def rounded(value: float | None, error: float | None, digits: int = 0) -> str:
     return f"{value:.{max(-last, 0)}f}"
 
 
+def supported(value: float, error: float | None, text: str) -> str:
+    """Cut `text`, which writes `value`, at the first digit of its Monte-Carlo `error`.
+
+    Examples
+    --------
+    >>> from hepgof.tables import supported
+    >>> supported(3.1416, 0.2, "3.14"), supported(3.1416, 0.0002, "3.14")
+    ('3.1', '3.14')
+    """
+    if not error or not value or not math.isfinite(value + error):
+        return text
+    last = min(_exponent(error, 1), _exponent(value, 1))
+    # `rounded` ends at the second digit of what it is given.
+    cut = rounded(value, 10.0 ** (last + 1))
+    written = Decimal(text) if "." in text else Decimal(text).normalize()
+    return cut if last >= int(written.as_tuple().exponent) else text
+
+
+def error_text(value: float | None, error: float | None) -> str:
+    """Write the Monte-Carlo error of `value` to one digit, unless it lies past the fourth."""
+    if value is None or error is None:
+        return "-"
+    return "negligible" if error <= 1e-4 * abs(value) else f"{float(f'{error:.1g}'):g}"
+
+
 def _exponent(value: float, digits: int) -> int:
     """Return the power of ten of the first digit, once the value is rounded to `digits`."""
     return int(f"{value:.{digits - 1}e}".partition("e")[2])
@@ -77,11 +103,17 @@ def measured(value: float, error: float | None) -> str:
     return rounded(value, error) + ("" if error is None else f" +- {rounded(error, error)}")
 
 
-def interval(ends: tuple[float, float] | None, digits: int = 2) -> str:
-    """Format an interval, rounded by half its width. Each end keeps at least `digits`."""
+def interval(
+    ends: tuple[float, float] | None, digits: int = 2, errors: Sequence[float] = (0, 0)
+) -> str:
+    """Format an interval, rounded by half its width.
+
+    Each end keeps at least `digits`, if its Monte-Carlo error in `errors` supports them.
+    """
     if ends is None:
         return "-"
-    low, high = (rounded(end, (ends[1] - ends[0]) / 2, digits) if end else "0" for end in ends)
+    texts = (rounded(end, (ends[1] - ends[0]) / 2, digits) if end else "0" for end in ends)
+    low, high = map(supported, ends, errors, texts)
     return f"[{low}, {high}]"
 
 

@@ -18,7 +18,7 @@ from hepgof.shapes import Bernstein, Exponential, Floating, Gaussian, PowerLaw
 )
 def test_few_events_give_the_table_of_feldman_and_cousins(observed, background, cl, ends):
     found = hepgof.scan(counting(observed, 1, background), workers=1)
-    assert found.interval(cl) == pytest.approx(ends, abs=0.1)
+    assert found.interval(cl) == pytest.approx(ends, abs=0.015)
     assert found.breakdown is None
     assert "Feldman-Cousins" in str(found)
 

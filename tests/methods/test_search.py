@@ -48,18 +48,17 @@ def test_few_events_get_toys_and_the_exact_poisson_sum(observed, background):
         return optimize.brentq(lambda mu: exact_cls(0.1 * mu, n, background) - 0.05, 0, 1000)
 
     assert limit.method == "toys"
-    assert limit.observed == pytest.approx(exact(observed), rel=0.05)
-    assert limit.expected[2] == pytest.approx(exact(stats.poisson.median(background)), rel=0.07)
+    assert limit.observed == pytest.approx(exact(observed), rel=1e-3)
+    assert limit.expected[2] == pytest.approx(exact(stats.poisson.median(background)), rel=1e-3)
     test = hepgof.hypotest(spec, strength=55, toys=40_000)
-    beyond = 40_000 * stats.poisson.cdf(observed, 5.5 + background)
-    assert test.observed == pytest.approx(exact_cls(5.5, observed, background), rel=3 / beyond**0.5)
+    assert test.observed == pytest.approx(exact_cls(5.5, observed, background), rel=1e-3)
     assert "too few" in str(hepgof.upper_limit(spec, toys=0))
     assert "toys" in str(test)
 
 
 def test_toys_and_formulae_agree_with_many_events():
-    asymptotic, toys = (hepgof.upper_limit(every_modifier(), toys=n) for n in (0, 10_000))
-    # The lowest band rests on a dozen toys.
+    asymptotic, toys = (hepgof.upper_limit(every_modifier(), toys=n) for n in (0, 4000))
+    # The formulae put the lowest band 15% below where toys do, weighted or not.
     wanted = asymptotic.observed, *asymptotic.expected[1:]
     assert (toys.observed, *toys.expected[1:]) == pytest.approx(wanted, rel=0.1)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from cases import counting, falling
+from cases import counting, falling, sparse_control
 from scipy import stats
 
 import hepgof
@@ -45,9 +45,7 @@ def test_toys_for_the_expected_signal_leave_a_valid_formula_alone():
     assert found.expected == pytest.approx(stats.norm.isf(stats.poisson.sf(10, 8)), abs=0.05)
 
 
-@pytest.mark.parametrize(
-    ("spec", "strength"), [(counting(3, 1, 3), 25), (counting(99, 9, 99), 999)]
-)
+@pytest.mark.parametrize(("spec", "strength"), [(sparse_control(), 25), (counting(99, 9, 99), 999)])
 def test_cls_is_never_zero(spec, strength):
     found = hepgof.hypotest(spec, strength=strength, toys=1000 * (strength < 99))
     assert found.is_bound

@@ -79,8 +79,8 @@ def limit(result: Limit, *, ax: Any = None) -> Any:
     """
     ax = axes(ax)
     _bands(ax, result.points, result.cls, result.expected_cls)
-    found = f"{limit_text(result.expected[2])} expected"
-    found = found if result.observed is None else limit_text(result.observed)
+    found = f"{limit_text(result.expected[2], result.expected_errors[2])} expected"
+    found = found if result.observed is None else limit_text(result.observed, result.observed_error)
     ax.axhline(1 - result.cl, color=colour(1), label=text(f"{100 * result.cl:.4g}% CL: {found}"))
     ax.set_ylim(0, 1.02)
     ax.set_xlabel(text(result.parameter))

@@ -118,8 +118,10 @@ def _conclusions(result: Any) -> Iterator[Finding]:
         case Limit():
             yield _of_limit(result)
         case HypothesisTest():
-            observed = cls_text(result.observed, result.is_bound)
-            expected = cls_text(result.expected[2], result.expected_is_bound[2])
+            observed = cls_text(result.observed, result.is_bound, result.observed_error)
+            expected = cls_text(
+                result.expected[2], result.expected_is_bound[2], result.expected_errors[2]
+            )
             seen = "is not observed" if result.observed is None else f"is {observed}"
             yield Finding("result", f"CLs {seen} at {result.strength:g}, with {expected} expected.")
         case MassScan():
@@ -181,10 +183,13 @@ def _of_significance(result: Significance) -> Iterator[Finding]:
 
 
 def _of_limit(result: Limit) -> Finding:
-    level, expected = f"at {100 * result.cl:.4g}% CL", limit_text(result.expected[2])
+    level, expected = (
+        f"at {100 * result.cl:.4g}% CL",
+        limit_text(result.expected[2], result.expected_errors[2]),
+    )
     text = f"The expected limit is {result.parameter} < {expected} {level}"
     if result.observed is not None:
-        observed = limit_text(result.observed)
+        observed = limit_text(result.observed, result.observed_error)
         text = f"{result.parameter} < {observed} {level}, with {expected} expected"
     return Finding("result", f"{text} ({result.method}).")
 

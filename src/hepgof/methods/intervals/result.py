@@ -13,7 +13,7 @@ from hepgof.methods.intervals.calibration import Calibration
 from hepgof.methods.intervals.curve import ProfileCurve, Segment
 from hepgof.methods.intervals.members import MemberFit
 from hepgof.methods.result import TRANSIENT, Provenance, Result, since
-from hepgof.tables import Table, failure_table, interval, rounded
+from hepgof.tables import Table, error_text, failure_table, interval, rounded
 from hepgof.toys.pvalues import ONE_SIGMA, require_level
 
 
@@ -72,8 +72,7 @@ class ScanResult(Result):
     members
         The best fit with each member, under the keys of `curves`.
     calibration
-        The values at which toys were thrown to find the intervals; None if those are the
-        `points`, or without toys.
+        The values at which toys were thrown to find the intervals; None without toys.
     failures
         The points and other parts that could not be fitted, each with the reason.
 
@@ -119,11 +118,8 @@ class ScanResult(Result):
         if self.toy_pvalues is not None:
             if 1 - cl <= 1 / (self.provenance.settings["toys"] + 1):
                 raise InputError(f"a level of {cl:g} needs more than {1 / (1 - cl):.0f} toys")
-            points, pvalues = self.points, self.toy_pvalues
-            if self.calibration:
-                points, pvalues = self.calibration.points, self.calibration.pvalues
-            excess = np.sqrt(special.chdtri(1, np.maximum(pvalues, 1e-15))) - math.sqrt(rise)
-            return interpolated_segments(points, excess, self.bounds)
+            points, pvalues, _ = self._toys(self.toy_pvalues)
+            return interpolated_segments(points, _sigmas(pvalues) - math.sqrt(rise), self.bounds)
         for level, stretches in self.solved:
             if math.isclose(level, cl, abs_tol=1e-9):
                 return stretches
@@ -137,6 +133,50 @@ class ScanResult(Result):
         """Return ``(low, high)``, the outermost ends of the `segments`."""
         stretches = self.segments(cl)
         return stretches[0].low, stretches[-1].high
+
+    def interval_errors(self, cl: float = ONE_SIGMA) -> tuple[float, float] | None:
+        """Return the Monte-Carlo errors of the ends of `interval`; None without toys.
+
+        An end at a bound has none. One between distant points has their distance in its error.
+
+        Examples
+        --------
+        >>> model = hepgof.measurements([9.0, 11.0], errors=2**0.5)
+        >>> max(hepgof.scan(model, toys=1000).interval_errors()) < 0.1
+        True
+        """
+        if self.toy_pvalues is None:
+            return None
+        low, high = (self._end_error(end, cl) for end in self.interval(cl))
+        return low, high
+
+    def _toys(self, pvalues: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the points that have a p-value, in rising order, with it and its error."""
+        if own := self.calibration:
+            points, pvalues, errors = own.points, own.pvalues, own.errors
+        else:
+            points = self.points
+            errors = np.sqrt(pvalues * (1 - pvalues) / self.provenance.settings["toys"])
+        order = np.argsort(points)
+        order = order[~np.isnan(pvalues[order])]
+        return points[order], pvalues[order], errors[order]
+
+    def _end_error(self, end: float, cl: float) -> float:
+        if self.toy_pvalues is None or end in self.bounds:
+            return 0.0
+        x, pvalues, errors = self._toys(self.toy_pvalues)
+        level = math.sqrt(rise_for(cl))
+        right = int(np.clip(x.searchsorted(end), 1, x.size - 1))
+        pair, excess = [right - 1, right], _sigmas(pvalues) - level
+        # The error of the p-value, in standard deviations at this level.
+        noise = math.sqrt(np.mean(errors[pair] ** 2) * math.pi / 2) * math.exp(level**2 / 2)
+        # The slope is taken between the nearest points that are clearly off the level.
+        clear = (abs(excess) > 3 * noise).nonzero()[0]
+        low, high = max(clear[clear < right], default=0), min(clear[clear >= right], default=-1)
+        slope = abs(excess[high] - excess[low]) / (x[high] - x[low])
+        # Across a jump or a wide gap, the end may lie anywhere.
+        gap = np.ptp(x[pair]) / math.sqrt(12) if np.ptp(excess[pair]) > 10 * noise else 0.0
+        return math.hypot(noise / max(slope, noise / np.ptp(x), 1e-300), gap)
 
     @property
     def spread(self) -> float | None:
@@ -202,8 +242,16 @@ class ScanResult(Result):
                 rows.append((f"{100 * cl:.4g}%", "-", str(error)))
                 continue
             bounded = any(end in self.bounds for stretch in stretches for end in stretch)
-            ends = " and ".join(map(interval, stretches))
-            rows.append((f"{100 * cl:.4g}%", ends, "ends at a bound" * bounded))
+            errors = [[self._end_error(end, cl) for end in stretch] for stretch in stretches]
+            ends = " and ".join(
+                interval(stretch, errors=own)
+                for stretch, own in zip(stretches, errors, strict=True)
+            )
+            remarks = ["ends at a bound"] * bounded
+            outer = (stretches[0].low, errors[0][0]), (stretches[-1].high, errors[-1][1])
+            if texts := [error_text(end, error) for end, error in outer if error]:
+                remarks.append("Monte-Carlo error " + " and ".join(texts))
+            rows.append((f"{100 * cl:.4g}%", ends, "; ".join(remarks)))
         heading = [
             f"best value {rounded(self.best, self._error)}"
             + ", at its bound" * (self.parameter in self.fit.at_bound),
@@ -224,6 +272,11 @@ def rise_for(cl: float) -> float:
     """Return the rise in deviance that bounds an interval of confidence level `cl`."""
     require_level(cl)
     return float(special.chdtri(1, 1 - cl))
+
+
+def _sigmas(pvalues: Floats) -> Floats:
+    """Return two-sided p-values in standard deviations, in which they are nearly straight."""
+    return np.asarray(np.sqrt(special.chdtri(1, np.clip(pvalues, 1e-15, 1))))
 
 
 def interpolated_segments(

@@ -112,6 +112,8 @@ def scan(
             calibration = calibrator.solve(positions)
         elif not toys:
             calibration = calibrator.solve(_positions(TOY_POINTS, curve, name))
+        else:
+            calibration = calibrator.at(positions)
         toys, pvalues = calibrator.least, calibrator.pvalues(positions)
         reasons |= calibrator.failures
     failures |= {f"{name} = {position:.6g}": reason for position, reason in reasons.items()}

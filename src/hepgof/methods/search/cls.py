@@ -1,4 +1,4 @@
-"""CLs as a function of the signal strength, asymptotically and by toys."""
+"""CLs as a function of the signal strength, by the asymptotic formulae."""
 
 import math
 from typing import NamedTuple
@@ -6,14 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from hepgof.arrays import Floats
+from hepgof.arrays import Bools, Floats
 from hepgof.errors import FitError
 from hepgof.fitting.roots import find_roots
 from hepgof.fitting.search import profile
 from hepgof.methods.intervals.curve import ProfileCurve
-from hepgof.methods.search.hypotheses import RatioToys, Search
-from hepgof.toys.pvalues import BOUND_RISK, DEVIANCE_TIE
-from hepgof.toys.runner import Running
+from hepgof.methods.search.hypotheses import Search
 
 SIGMAS = np.arange(-2.0, 3.0)
 """The bands of the expected limit, from the strongest to the weakest."""
@@ -33,23 +31,24 @@ class Tails(NamedTuple):
 
     Attributes
     ----------
-    cls, background
-        CLs, and its denominator.
-    floor
-        The smallest CLs that could have been told from 0.
+    cls
+        CLs as it was found, however poorly.
     bound
-        The upper bound on a CLs below `floor`.
+        An upper bound in its place where it is too small to be found; otherwise NaN.
     """
 
     cls: Floats
-    background: Floats
-    floor: Floats
     bound: Floats
+
+    @property
+    def is_bound(self) -> Bools:
+        """Where only the bound may be quoted."""
+        return ~np.isnan(self.bound)
 
     @property
     def quoted(self) -> Floats:
         """CLs, or an upper bound on it where it is too small to be found."""
-        return np.where(self.cls < self.floor, self.bound, self.cls)
+        return np.where(self.is_bound, self.bound, self.cls)
 
 
 class Asymptotic:
@@ -72,14 +71,13 @@ class Asymptotic:
 
     def __call__(self, strengths: Floats) -> Tails:
         """Return CLs at each of `strengths`."""
-        (q, _), (asimov, _) = _q_tilde(self.observed, strengths), _q_tilde(self.asimov, strengths)
+        (q, _), (asimov, _) = q_tilde(self.observed, strengths), q_tilde(self.asimov, strengths)
         distance = np.sqrt(asimov)[:, None]
         beyond = (q + asimov) / (2 * np.sqrt(np.maximum(asimov, 1e-12)))
         root = np.column_stack([np.where(q <= asimov, np.sqrt(q), beyond), distance - SIGMAS])
         background = special.log_ndtr(distance - root)
         cls = np.exp(special.log_ndtr(-root) - background)
-        floor = np.full(cls.shape, SMALLEST)
-        return Tails(cls, np.exp(background), floor, floor)
+        return Tails(cls, np.where(cls < SMALLEST, SMALLEST, np.nan))
 
     def expected_limits(self, alpha: float) -> Floats:
         """Return the strengths at which the expected CLs is `alpha`; infinite if it never is."""
@@ -112,93 +110,8 @@ class Asymptotic:
         return float(max(expected[:3][np.isfinite(expected[:3])], default=self.asimov.width))
 
 
-class ByToys:
-    """CLs from toys with the signal and without, each with its nuisances profiled on the data."""
-
-    def __init__(self, formulae: Asymptotic, toys: int, seed: int, running: Running) -> None:
-        self.formulae, self.toys, self.seed, self.running = formulae, toys, seed, running
-        self.runs = self.failed = 0
-
-    def __call__(self, strengths: Floats) -> Tails:
-        """Return CLs at each of `strengths`."""
-        search = self.formulae.search
-        observed, truths = _q_tilde(self.formulae.observed, strengths)
-        # One set of background toys serves all strengths, in every call.
-        without = self._run(search.null.values, strengths, truths, 0)
-        cuts = np.quantile(without, special.ndtr(-SIGMAS), axis=0, method="inverted_cdf")
-        cuts = np.column_stack([observed, cuts.T]) - DEVIANCE_TIE
-        background = (without[:, :, None] >= cuts).mean(axis=0)
-        signal = np.empty(background.shape)
-        for i in range(strengths.size):
-            self.runs += 1
-            own = truths[i : i + 1]
-            signal[i] = (self._run(own, strengths[i : i + 1], own, self.runs) >= cuts[i]).mean(
-                axis=0
-            )
-        cls = np.divide(signal, background, np.ones(signal.shape), where=background > 0)
-        floor = 1 / np.maximum(background * (self.toys + 1), 1)
-        # The binomial bound on a ratio of two counts of which the first is 0.
-        bound = BOUND_RISK ** (-1 / np.maximum(background * len(without), 1)) - 1
-        return Tails(np.minimum(cls, 1), background, floor, np.minimum(bound, 1))
-
-    def _run(self, truth: Floats, strengths: Floats, starts: Floats, stream: int) -> Floats:
-        search = self.formulae.search
-        task = RatioToys(search.problem, search.column, truth, strengths, starts)
-        found = task.run(self.toys, self.seed, (stream,), self.running)
-        self.failed += found.failed
-        return found.bounded(strengths)
-
-    def limits(self, alpha: float, guesses: Floats) -> tuple[Floats, Tails, Floats]:
-        """Return the strengths that were tested, their CLs, and the six limits.
-
-        A limit is infinite if CLs stays above `alpha`, and NaN if the toys are too few.
-        """
-        guesses = np.append(guesses[np.isfinite(guesses)], self.formulae.typical(guesses[1:]))
-        points = np.geomspace(0.8 * guesses.min(), 1.3 * guesses.max(), 8)
-        tails = self(points)
-
-        def add(more: Floats) -> None:
-            nonlocal points, tails
-            order = np.argsort(points := np.append(points, more))
-            both = zip(tails, self(more), strict=True)
-            points, tails = points[order], Tails(*(np.vstack(each)[order] for each in both))
-
-        for _ in range(8):
-            if (tails.cls[0] <= alpha).any():
-                add(points[:1] / 1.5)
-            elif ((tails.cls[-1] > alpha) & (tails.floor[-1] < alpha)).any():
-                add(points[-1:] * 1.5)
-            else:
-                break
-        if math.isfinite(first := _crossing(points, tails.cls[:, 0], alpha)):
-            add(first * np.array([0.9, 1.0, 1.1]))
-        limits = np.array([_crossing(points, each, alpha) for each in tails.cls.T])
-        observed, median = (np.interp(limits[i], points, tails.floor[:, i]) for i in (0, 3))
-        if not median < alpha or np.isnan(limits[1:]).any():
-            raise FitError(f"{self.toys} toys are too few to find where CLs is {alpha:.3g}")
-        found = limits[0] if observed < alpha else math.nan
-        return points, tails, np.append(found, np.sort(limits[1:]))
-
-
-def _q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
+def q_tilde(curve: ProfileCurve, strengths: Floats) -> tuple[Floats, Floats]:
     """Return the statistic on the data of `curve`, and the fitted point, at each strength."""
     found = curve.evaluate(strengths)
     rises = np.clip(found.total - curve.floor, 0, 1e6)
     return np.where(strengths > curve.centre, rises, 0), found.values
-
-
-def _crossing(points: Floats, cls: Floats, alpha: float) -> float:
-    """Fit a line to the logarithm of CLs about its last crossing.
-
-    The result is infinite if CLs ends above `alpha`, and NaN if it is never above.
-    """
-    above = (cls > alpha).nonzero()[0]
-    if not above.size or above[-1] == cls.size - 1:
-        return math.inf if above.size else math.nan
-    last = above[-1]
-    near = (abs(np.log(points / points[last : last + 2].mean())) < 0.2) & (cls > alpha / 4)
-    near[last : last + 2] = True
-    heights = np.maximum(cls[near], alpha / 10)
-    slope, offset = np.polyfit(points[near], np.log(heights / alpha), 1, w=np.sqrt(heights))
-    root = -offset / slope if slope < 0 else points[last : last + 2].mean()
-    return float(np.clip(root, points[near][0], points[near][-1]))

@@ -11,16 +11,24 @@ from hepgof.arrays import Floats
 from hepgof.builders.combine import ModelLike
 from hepgof.errors import InputError
 from hepgof.methods.result import Provenance, Result, since
-from hepgof.methods.search.cls import SIGMAS, Asymptotic, ByToys
+from hepgof.methods.search.cls import SIGMAS, Asymptotic
+from hepgof.methods.search.cls_toys import ByToys
 from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
 from hepgof.methods.search.wording import cls_text, limit_text
 from hepgof.models.channel import Blind
-from hepgof.tables import Table
+from hepgof.tables import Table, error_text
+from hepgof.toys.importance import FEWEST_EFFECTIVE
 from hepgof.toys.pvalues import require_level
 from hepgof.toys.runner import Running, check_toys
 
 DEFAULT_TOYS = 4000
 MOST_DEFAULT_TOYS = 100_000
+ACCURACY = np.array([0.01, 0.03, 0.03, 0.01, 0.03, 0.03])
+"""The relative errors that the default toys reach: of the observed limit, and of the bands."""
+
+PLAIN_ACCURACY = np.array([0.03, np.inf, np.inf, 0.03, np.inf, np.inf])
+"""The same for toys that cannot be weighted, of which the bands would need 25 times as many."""
+
 BANDS = tuple(f"expected {each:+.0f} sigma" if each else "expected median" for each in SIGMAS)
 
 
@@ -33,6 +41,10 @@ class _Exclusion(Result):
     failed: int
     notes: tuple[str, ...]
     provenance: Provenance
+    observed_error: float | None = field(default=None, kw_only=True, metadata=since(2))
+    expected_errors: tuple[float | None, ...] = field(
+        default=(None,) * 5, kw_only=True, metadata=since(2)
+    )
 
     derived = ("method",)
 
@@ -43,8 +55,17 @@ class _Exclusion(Result):
 
     def _table(self, title: str, column: str, cells: Sequence[str]) -> Table:
         basis = f"{self.toys} toys a hypothesis, {self.failed} failed" if self.toys else self.method
-        rows = list(zip(("observed", *BANDS), cells, strict=True))
-        return Table(title, ("", column), rows, [f"CLs with q-tilde: {basis}", *self.notes])
+        columns = {"": ("observed", *BANDS), column: cells}
+        if any(each is not None for each in self._errors):
+            columns["Monte-Carlo error"] = list(
+                map(error_text, (self.observed, *self.expected), self._errors)
+            )
+        rows = list(zip(*columns.values(), strict=True))
+        return Table(title, [*columns], rows, [f"CLs with q-tilde: {basis}", *self.notes])
+
+    @property
+    def _errors(self) -> tuple[float | None, ...]:
+        return self.observed_error, *self.expected_errors
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,9 +78,11 @@ class HypothesisTest(_Exclusion):
         CLs on the data, and its five quantiles without signal, from -2 to +2 sigma.
         `observed` is None if bins are blind or the toys too few; the `notes` say which.
     is_bound, expected_is_bound
-        Whether each is only an upper bound, as when no signal toy reaches that far.
+        Whether each is only an upper bound, as when too few toys reach that far.
+    observed_error, expected_errors
+        Their Monte-Carlo errors; None for a bound, and without toys.
     toys, failed
-        The toys under each hypothesis (0 if asymptotic), and how many failed in all.
+        The toys under each hypothesis (0 if asymptotic), and the most that failed at a strength.
 
     Examples
     --------
@@ -77,7 +100,7 @@ class HypothesisTest(_Exclusion):
     def tables(self) -> list[Table]:
         """Return the table of CLs."""
         values, bounds = (self.observed, *self.expected), (self.is_bound, *self.expected_is_bound)
-        cells = list(map(cls_text, values, bounds))
+        cells = list(map(cls_text, values, bounds, self._errors))
         return [self._table(f"Test of {self.parameter} = {self.strength:g}", "CLs", cells)]
 
 
@@ -91,11 +114,13 @@ class Limit(_Exclusion):
         The limit from the data, and its five quantiles without signal, from -2 to +2 sigma.
         One is infinite if no strength is excluded. `observed` is None if bins are blind
         or the toys too few; the `notes` say which.
+    observed_error, expected_errors
+        Their Monte-Carlo errors; None where there is no finite limit, and without toys.
     toys, failed
-        The toys for each hypothesis (0 if asymptotic), and how many failed in all.
+        The toys for each hypothesis (0 if asymptotic), and the most that failed at a strength.
     points, cls, expected_cls
         Some strengths, with the observed CLs at each (None if blind) and the five expected
-        ones. Where no signal toy reaches that far, it is an upper bound.
+        ones. Where too few toys reach that far, it is an upper bound.
 
     Examples
     --------
@@ -113,7 +138,7 @@ class Limit(_Exclusion):
 
     def tables(self) -> list[Table]:
         """Return the table of the limits."""
-        cells = [limit_text(each) for each in (self.observed, *self.expected)]
+        cells = list(map(limit_text, (self.observed, *self.expected), self._errors))
         return [self._table(f"Upper limit at {100 * self.cl:.4g}% CL", self.parameter, cells)]
 
 
@@ -135,14 +160,18 @@ def upper_limit(
     data and background toys come from the best fit without signal, and every envelope is
     profiled again whenever they are fitted. The parameter's upper bound is ignored.
 
+    One set of toys, weighted by likelihood ratios, serves all strengths. Each limit is found
+    at its own crossing, and has a Monte-Carlo error.
+
     Parameters
     ----------
     model, data, fixed
         As for `fit`.
     toys
-        The number of toys for each hypothesis; 0 for the asymptotic formulae. By default
-        those are used unless the search has fewer than 15 effective events. The result's
-        ``method`` says which it was.
+        The number of toys without signal, and of those with; 0 for the asymptotic formulae.
+        By default those are used unless the search has fewer than 15 effective events. Then
+        there are 4000 toys, or up to 100,000 if the limits need them to be good to 1% and
+        the bands to 3%. The result's ``method`` says which it was.
     parameter
         The signal strength; by default the parameter of interest. Others are profiled.
     blind
@@ -171,15 +200,22 @@ def limit_of(search: Search, cl: float, toys: int | None, seed: int, running: Ru
     expected = formulae.expected_limits(alpha)
     limits = np.append(formulae.observed_limit(alpha, expected), expected)
     typical = formulae.typical(expected)
-    tested = limits[0] if math.isfinite(limits[0]) else typical
-    toys, notes = _choose(formulae, toys, tested, typical, alpha)
-    notes = (*notes, *(note for note in search.lifted(tested) if note not in notes))
-    by_toys = ByToys(formulae, toys, seed, running)
-    if toys:
-        points, tails, limits = by_toys.limits(alpha, limits)
-    else:
+    count, notes = _choose(search, toys, typical)
+    errors, failed, guesses = np.full(6, np.nan), 0, np.full(6, typical)
+    if not count:
         points = np.linspace(0, 1.15 * limits[np.isfinite(limits)].max(initial=typical), 13)
         tails = formulae(points)
+    while count:
+        guesses = np.where(np.isfinite(limits), limits, guesses)
+        by_toys = ByToys(formulae, guesses[[0, 3, 5]].tolist(), count, seed, running)
+        points, tails, limits, errors = by_toys.limits(alpha, guesses)
+        shortfall = errors / limits / (ACCURACY if by_toys.mixture else PLAIN_ACCURACY)
+        shortfall[0] = 0 if search.blind else math.inf if np.isnan(limits[0]) else shortfall[0]
+        failed = by_toys.failed
+        if toys or (more := _enough(count, np.nanmax(shortfall, initial=0))) == count:
+            break
+        count = more
+    toys = count
     observed = None if search.blind else float(limits[0])
     if observed is not None and math.isnan(observed):
         observed, notes = None, (f"{toys} toys are too few for the observed limit", *notes)
@@ -190,13 +226,14 @@ def limit_of(search: Search, cl: float, toys: int | None, seed: int, running: Ru
         tuple(limits[1:].tolist()),
         search.parameter,
         toys,
-        by_toys.failed,
+        failed,
         notes,
         search.provenance("upper_limit", seed if toys else None, cl=cl, toys=toys),
         cl,
         points,
         None if search.blind else tails.quoted[:, 0],
         tails.quoted[:, 1:],
+        **_errors(errors, observed),
     )
 
 
@@ -214,8 +251,9 @@ def hypotest(
 ) -> HypothesisTest:
     """Return CLs at one signal `strength`. The method and options are `upper_limit`'s.
 
-    CLs is never 0. If no signal toy reaches the data, the result is an upper bound at
-    95% CL, and its ``is_bound`` is true.
+    CLs is never 0. If too few toys reach the data, the result is an upper bound at
+    95% CL, and its ``is_bound`` is true. The default toys find an observed CLs to 3%,
+    or a small one to 0.0015.
 
     Examples
     --------
@@ -227,13 +265,34 @@ def hypotest(
         raise InputError(f"the strength to test must be above 0, not {strength!r}")
     search = Search.of(model, data, fixed, parameter, blind)
     formulae = Asymptotic(search)
-    toys, notes = _choose(formulae, toys, strength, strength, 0.05)
-    by_toys = ByToys(formulae, toys, seed, running)
-    tails = (by_toys if toys else formulae)(np.array([float(strength)]))
-    (observed, *expected), bounds = tails.quoted[0].tolist(), (tails.cls < tails.floor)[0].tolist()
+    count, notes = _choose(search, toys, strength)
+    tested, errors, failed, reached = np.array([float(strength)]), np.full(6, np.nan), 0, True
+    if not count:
+        tails = formulae(tested)
+    while count:
+        by_toys = ByToys(formulae, tested.tolist(), count, seed, running)
+        tails = by_toys(tested)
+        failed, reaching = by_toys.failed, by_toys.reaching(tested[0])
+        errors = np.where(
+            tails.is_bound[0], np.nan, by_toys.replicas(tested[0]).std(axis=0, ddof=1)
+        )
+        # CLs changes three times as fast as the strength, or faster.
+        wanted = (
+            3 * (ACCURACY if by_toys.mixture else PLAIN_ACCURACY)[0] * max(tails.cls[0, 0], 0.05)
+        )
+        shortfall = np.fmax(errors[0] / wanted, math.sqrt(FEWEST_EFFECTIVE / max(reaching, 0.01)))
+        reached = reaching > 0
+        if toys or search.blind or (more := _enough(count, shortfall)) == count:
+            break
+        count = more
+    toys, (observed, *expected), bounds = (
+        count,
+        tails.quoted[0].tolist(),
+        tails.is_bound[0].tolist(),
+    )
     if search.blind:
         observed = None
-    elif toys and not tails.background[0, 0]:
+    elif not reached:
         observed = None
         notes = (f"none of {toys} background toys is as far from the signal as the data", *notes)
     return HypothesisTest(
@@ -241,27 +300,33 @@ def hypotest(
         tuple(expected),
         search.parameter,
         toys,
-        by_toys.failed,
+        failed,
         notes,
         search.provenance("hypotest", seed if toys else None, toys=toys),
         float(strength),
         observed is not None and bounds[0],
         tuple(bounds[1:]),
+        **_errors(errors, observed),
     )
 
 
-def _choose(
-    formulae: Asymptotic, toys: int | None, tested: float, typical: float, alpha: float
-) -> tuple[int, tuple[str, ...]]:
-    """Return the number of toys to use, and the notes for the heading."""
-    search = formulae.search
+def _choose(search: Search, toys: int | None, typical: float) -> tuple[int, tuple[str, ...]]:
+    """Return the number of toys to start with, and the notes for the heading."""
     notes, events = search.notes, search.effective_events(typical)
     if events >= FEW_EVENTS or toys:
         return toys or 0, notes
     notes = (f"{events:.2g} effective events are too few for the asymptotic formulae", *notes)
-    if toys == 0:
-        return 0, notes
-    # Enough for some tens of signal toys beyond the data, where CLs is alpha.
-    background = formulae(np.array([tested])).background[0, 0]
-    wanted = np.clip(20 / (alpha * max(background, 1e-9)), DEFAULT_TOYS, MOST_DEFAULT_TOYS)
-    return int(round(wanted, -3)), notes
+    return DEFAULT_TOYS if toys is None else 0, notes
+
+
+def _enough(toys: int, shortfall: float) -> int:
+    """Return the toys that it takes if `toys` leave errors `shortfall` times those wanted."""
+    # The errors are themselves uncertain, and a second try should be the last.
+    wanted = toys if shortfall < 0.9 else toys * (shortfall / 0.7) ** 2
+    return int(round(min(wanted, MOST_DEFAULT_TOYS), -3))
+
+
+def _errors(errors: Floats, observed: float | None) -> dict[str, Any]:
+    """Return the fields of a result that hold the six `errors`."""
+    first, *bands = (None if math.isnan(each) else each for each in errors.tolist())
+    return {"observed_error": None if observed is None else first, "expected_errors": tuple(bands)}

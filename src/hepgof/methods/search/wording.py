@@ -3,7 +3,7 @@
 import math
 
 from hepgof.arrays import Floats
-from hepgof.tables import number
+from hepgof.tables import number, rounded, supported
 from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
 
 
@@ -20,11 +20,13 @@ def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
     return "< " * beyond_all(samples, observed) + number(pvalue, digits)
 
 
-def limit_text(value: float | None) -> str:
-    """Write a limit to three digits: neither the formulae nor toys are good for more."""
-    return "-" if value is None else f"{float(f'{value:.3g}'):g}"
+def limit_text(value: float | None, error: float | None = None) -> str:
+    """Write a limit to three digits, or to fewer if its Monte-Carlo `error` leaves no more."""
+    if value is None or error is None or not math.isfinite(value):
+        return "-" if value is None else f"{float(f'{value:.3g}'):g}"
+    return supported(value, error, rounded(value, abs(value), 3))
 
 
-def cls_text(value: float | None, bound: bool = False) -> str:
+def cls_text(value: float | None, bound: bool = False, error: float | None = None) -> str:
     """Write CLs, or an upper bound on it."""
-    return f"< {value:.2g}" if bound else limit_text(value)
+    return f"< {value:.2g}" if bound else limit_text(value, error)
