@@ -39,8 +39,9 @@ def counting(observed, signal, background):
 def sparse_control():
     """Return a search whose bins each have a free yield, so that its toys cannot be weighted."""
     free = ("k", "shapefactor", None)
-    signal_region = [3, 2, 2], sample("s", [1, 1, 1], MU), sample("b", [2, 2, 2], free)
-    return workspace({"SR": signal_region, "CR": ([2, 3, 1], sample("b", [2, 2, 2], free))})
+    background = sample("b", [1] * 6, free)
+    signal_region = [1, 0, 2, 1, 1, 2], sample("s", [0.5] * 6, MU), background
+    return workspace({"SR": signal_region, "CR": ([2, 1, 1, 2, 1, 1], background)})
 
 
 def every_modifier(seed=0, size=60.0):

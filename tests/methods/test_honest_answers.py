@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cases import sparse_control
 from scipy import stats
 
 import hepgof
@@ -59,9 +60,10 @@ def test_the_bounds_of_a_mass_scan_hold_at_95_per_cent():
 
 
 def test_a_bound_on_cls_holds_at_95_per_cent():
-    found = hepgof.hypotest(counting(3, 1, 3), strength=30, toys=1000, workers=1)
+    found = hepgof.hypotest(sparse_control(), strength=30, toys=1000, workers=1)
     assert found.is_bound
-    assert found.observed == pytest.approx(3 / 1000 / stats.poisson.cdf(3, 3), rel=0.1)
+    # No toy reaches the median, beyond which lies half of the background.
+    assert found.expected[2] == pytest.approx(3 / 1000 / 0.5, rel=0.1)
 
 
 @pytest.mark.parametrize(

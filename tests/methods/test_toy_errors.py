@@ -98,11 +98,11 @@ def test_workers_checkpoints_and_files_change_nothing(tmp_path):
 
 def test_toys_that_cannot_be_weighted_still_give_limits_with_errors():
     assert not weighable(as_problem(sparse_control(), None, None))
-    found = hepgof.upper_limit(sparse_control(), workers=1)
+    found = hepgof.upper_limit(sparse_control(), toys=1000, workers=1)
     assert found.observed == pytest.approx(
         hepgof.upper_limit(sparse_control(), toys=0).observed, rel=0.25
     )
-    assert found.observed_error < 0.03 * found.observed
+    assert 0.01 < found.observed_error / found.observed < 0.15
 
 
 @pytest.mark.parametrize(

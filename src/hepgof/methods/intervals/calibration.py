@@ -103,7 +103,7 @@ class _Point(NamedTuple):
     def levels(self) -> Floats:
         """The p-values at whose crossings points are added."""
         summed = sum(self.inside.values()) + sum(self.beyond.values()) > SUMMED
-        return 1 - np.array(REFINED + (0.99,) * summed)
+        return np.array([1 - cl for cl in REFINED + (0.99,) * summed])
 
     @property
     def margin(self) -> float:

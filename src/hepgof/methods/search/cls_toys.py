@@ -29,8 +29,11 @@ MAX_ROUNDS = 10
 STRIDE = 1.5
 """The tested strengths reach out by this factor a round, so to 50 times the guesses in all."""
 
-CLOSEST = 1e-3
-"""From a strength this near, as a share of it, interpolation is exact to all printed digits."""
+CLOSE = 1e-3, 0.03
+"""From a strength this near, as a share of it, interpolation errs far less than the toys."""
+
+CLOSE_UNWEIGHTED = 0.07
+"""Each strength then costs new toys, and the limits are good to only 3%."""
 
 
 class _Sample(NamedTuple):
@@ -152,12 +155,10 @@ class ByToys:
             points = np.union1d(points, new)
             heights = _straightened(self._cls(points), alpha)
             limits = np.array([_crossing(points, each, alpha) for each in heights.T])
-            # Nothing is gained by coming much closer than the noise of the toys.
-            sample, _ = self._samples[points[0]]
-            noise = np.exp(sample.background) * sample.worth * sample.doubt / sample.worth.size
-            close = float(np.clip(2 * math.sqrt(np.sum(noise**2)), CLOSEST, 0.03))
             sought = limits[int(not self.reaching(points[-1])) :]
-            if not (new := _apart(np.minimum(sought, STRIDE * points[-1]), points, close)).size:
+            if not (
+                new := _apart(np.minimum(sought, STRIDE * points[-1]), points, self._close())
+            ).size:
                 break
         tails, errors, replicas = self(points), np.full(6, np.nan), {}
         for k in np.isfinite(limits).nonzero()[0]:
@@ -171,6 +172,14 @@ class ByToys:
             limits[0] = errors[0] = math.nan
         order = np.append(0, 1 + np.argsort(limits[1:], kind="stable"))
         return Limits(points, tails, limits[order], errors[order])
+
+    def _close(self) -> float:
+        """Return how near to a crossing it pays to test: about as near as the toys can tell."""
+        if not self.mixture:
+            return CLOSE_UNWEIGHTED
+        sample, _ = next(iter(self._samples.values()))
+        noise = np.exp(sample.background) * sample.worth * sample.doubt / sample.worth.size
+        return float(np.clip(2 * math.sqrt(np.sum(noise**2)), *CLOSE))
 
     def _cls(self, strengths: Floats) -> Floats:
         if new := [each for each in strengths.tolist() if each not in self._samples]:
