@@ -79,7 +79,7 @@ def test_significance_uses_toys_where_the_formula_fails():
     assert (few.method, few.pvalue) == ("toys", pytest.approx(stats.poisson.sf(3, 1.2), abs=0.004))
     assert few.pvalue_interval[0] < few.pvalue < few.pvalue_interval[1]
     assert few.z == pytest.approx(stats.norm.isf(few.pvalue))
-    huge = hepgof.significance(counting(14, 2, 1.2))
+    huge = hepgof.significance(counting(14, 2, 1.2), weighted=False)
     assert (huge.method, huge.is_bound) == ("toys", True)
     assert "No toy reaches" in str(huge)
     assert hepgof.significance(counting(1, 1, 3)).z == 0
@@ -123,11 +123,8 @@ def test_a_mass_scan_is_made_of_single_searches_and_extends_its_toys():
     assert (found.best_mass, found.method) == (125, "toys")
     assert found.local_z.max() == pytest.approx(hepgof.significance(model_at(125)).z)
     assert found.limits[10].observed == hepgof.upper_limit(model_at(125)).observed
-    assert found.upcrossing_pvalue == pytest.approx(
-        found.global_pvalue, abs=3 * (found.global_pvalue / 4000) ** 0.5
-    )
-    large, _ = bump_hunt(falling(mu=3), toys=200, limits=False)
-    assert large.method == "up-crossings"
+    large, _ = bump_hunt(falling(mu=3), limits=False)
+    assert (large.method, large.global_is_bound) == ("toys", False)
     assert large.local_pvalues.min() < large.global_pvalue < 1e-4
     assert "needs toys" in str(bump_hunt(falling(), toys=0, limits=False)[0])
 

@@ -31,7 +31,7 @@ def one_bin(observed, background):
 
 
 def test_beyond_the_toys_a_significance_is_a_bound():
-    found = hepgof.significance(counting(5, 6, 0.05))
+    found = hepgof.significance(counting(5, 6, 0.05), toys=20_000)
     assert (found.is_bound, found.expected_is_bound) == (True, True)
     assert found.pvalue > stats.poisson.sf(4, 0.05)
     assert "z > 3.6" in shown(found)
@@ -63,17 +63,17 @@ def test_data_beyond_the_toys_keep_the_expected_numbers():
 
 def test_a_sparse_scan_uses_its_toys_alone():
     model_at = one_bin([0, 0, 4, 0], 0.02)
-    found = hepgof.mass_scan(model_at, range(4), limits=False)
+    found = hepgof.mass_scan(model_at, range(4), limits=False, toys=1000)
     assert (found.method, found.upcrossing_pvalue, found.global_is_bound) == ("toys", None, True)
     assert found.local_is_bound.tolist() == [False, False, True, False]
     assert "local z > 2.7, global z > 2.7" in shown(found)
-    assert hepgof.mass_scan(model_at, range(4), limits=False, toys=None).global_is_bound
+    assert hepgof.mass_scan(model_at, range(4), limits=False, toys=None).global_z > 5
     assert "needs toys: there are only" in str(
         hepgof.mass_scan(model_at, [2], limits=False, toys=0)
     )
 
 
-def test_a_sparse_tail_rules_out_upcrossings():
+def test_a_scan_may_mix_full_and_sparse_masses():
     found = hepgof.mass_scan(one_bin([160, 0], [100, 0.1]), range(2), limits=False)
     assert (found.method, found.local_is_bound.any()) == ("toys", False)
 

@@ -226,8 +226,9 @@ def significance(job: Any, masses: Any, toys: int | None, parameter: str | None)
     On blind data it gives the significance that is expected at a strength of 1.
     """
     if masses:
-        toys = 1000 if toys is None else toys
-        return _across(job, masses, limits=False, toys=toys, parameter=parameter)
+        return _across(
+            job, masses, limits=False, toys="auto" if toys is None else toys, parameter=parameter
+        )
     return hepgof.significance(
         job.model(), toys=toys, parameter=parameter, fixed=job.fixed, **job.toy_options
     )

@@ -88,7 +88,7 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                 yield "bias by truth and fit", partial(studies.bias_matrix, result)
         case SpuriousSignal():
             yield "spurious signal", partial(studies.spurious, result)
-        case Significance() if result.samples.size:
+        case Significance() if result.samples.size or result.weighted:
             yield "toys of the significance", partial(distributions.significance, result)
         case Limit():
             yield "CLs", partial(inference.limit, result)

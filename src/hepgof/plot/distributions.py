@@ -28,13 +28,14 @@ def _toys(
     label: str,
     *,
     bound: bool = False,
+    weights: Mapping[str, Floats] = {},
 ) -> Any:
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
         raise InputError("there are no toys to draw")
     ax, edges = axes(ax), np.histogram_bin_edges(finite, 40)
     for i, (name, values) in enumerate(samples.items()):
-        counts = np.histogram(values, edges)[0]
+        counts = np.histogram(values, edges, weights=weights.get(name))[0]
         mplhep.histplot(
             counts, edges, ax=ax, histtype="fill", alpha=0.6, color=colour(i), label=name
         )
@@ -159,6 +160,8 @@ def comparison(result: Comparison, *, ax: Any = None) -> Any:
 def significance(result: Significance, *, ax: Any = None) -> Any:
     """Draw the discovery statistic of the toys, without the signal and with it.
 
+    Weighted toys are drawn with their weights, scaled to the number of toys with signal.
+
     Examples
     --------
     >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
@@ -167,11 +170,24 @@ def significance(result: Significance, *, ax: Any = None) -> Any:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('$q_0$', 'Toys')
     """
-    samples = {"Background only": result.samples}
+    observed, pvalue, bound = result.statistic, result.pvalue, result.is_bound
+    samples, weights = {"Background only": result.samples}, {}
+    if toys := result.weighted:
+        name = "Background only, weighted"
+        shown = toys.samples <= max(1.3 * (observed or 0), result.signal_samples.max(initial=1))
+        scale = (result.signal_samples.size or toys.samples.size) / toys.samples.size
+        samples, weights = (
+            {name: toys.samples[shown]},
+            {name: scale * np.exp(toys.log_weights[shown])},
+        )
     if result.signal_samples.size:
         samples["With signal"] = result.signal_samples
-    ax = _toys(ax, samples, result.statistic, result.pvalue, "$q_0$", bound=result.is_bound)
-    return _logarithmic(ax)
+    ax = _logarithmic(_toys(ax, samples, observed, pvalue, "$q_0$", bound=bound, weights=weights))
+    if toys:
+        # Down to below the tail, with room for the legend in proportion.
+        top, bottom = ax.get_ylim()[1], max(min(0.5, (pvalue or 1e-9) * 10), 1e-100)
+        ax.set_ylim(bottom, top * (top / bottom) ** 0.25)
+    return ax
 
 
 def _logarithmic(ax: Any) -> Any:

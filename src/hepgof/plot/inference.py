@@ -151,6 +151,7 @@ def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
     ax.set_ylim(lowest, 1)
     ax.set_xlabel("Mass")
     ax.set_ylabel("Local p-value")
-    overall = result.method and f"Global {z_text(result.global_z, result.global_is_bound)}"
+    z_global = z_text(result.global_z, result.global_is_bound, result.global_z_error)
+    overall = result.method and f"Global {z_global}".replace("+-", r"$\pm$")
     legend(ax, overall, loc="lower right")
     return ax

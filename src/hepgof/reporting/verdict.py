@@ -173,10 +173,10 @@ def _of_scan(result: ScanResult) -> Finding:
 
 def _of_significance(result: Significance) -> Iterator[Finding]:
     if result.z is not None:
-        z = z_text(result.z, result.is_bound)
+        z = z_text(result.z, result.is_bound, result.z_error)
         yield Finding("result", f"The significance is {z} ({result.method}).")
     if result.expected is not None:
-        z = z_text(result.expected, result.expected_is_bound)
+        z = z_text(result.expected, result.expected_is_bound, result.expected_error)
         yield Finding("result", f"The expected significance at {result.expected_signal} is {z}.")
     elif result.expected_reason:
         yield Finding("look", result.expected_reason)

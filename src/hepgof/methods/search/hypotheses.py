@@ -23,11 +23,19 @@ from hepgof.models.channel import Blind
 from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
+from hepgof.toys.densities import weighable
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
 from hepgof.toys.runner import Running, run_toys
 
 FEW_EVENTS = 15
 """With fewer effective events than this, the asymptotic formulae are not trusted."""
+
+FEW_COUNTED = 100
+"""In `FEW_BINS` the steps between counts show, and a formula needs this many for z to 0.03."""
+
+FEW_BINS = 3
+EVIDENCE = 2.5, 10.0
+"""Between these, claims rest on z, and toys replace a formula that may be off by 0.1."""
 
 
 class Search(NamedTuple):
@@ -127,6 +135,34 @@ class Search(NamedTuple):
         if (events := self.effective_events(strength)) < FEW_EVENTS:
             return f"there are only {events:.2g} effective events"
         return None
+
+    def why_toys(self, weighted: bool) -> str | None:
+        """Say why the excess in the data needs toys.
+
+        If they may be `weighted` they reach any z, and also replace a formula that is only rough.
+        """
+        if not self.discovery:
+            return None
+        low, high = EVIDENCE
+        why, problem = self.why_not_asymptotic(self.best), self.problem
+        if why or not (weighted and low**2 < self.discovery < high**2 and weighable(problem)):
+            return why
+        if any(len(choice.allowed) > 1 for choice in problem.choices):
+            return "the members of an envelope may change with the signal"
+        if all(part.likelihood.counts for part in problem.parts) and self._bins() < FEW_BINS:
+            fitted = _effective_events(problem, np.vstack([self.null.values, self.record.point]))
+            if (events := min(fitted, self.effective_events(self.best))) < FEW_COUNTED:
+                return f"there are only {events:.0f} effective events, in few bins"
+        return None
+
+    def _bins(self) -> float:
+        """Return the number of equal bins that would share the evidence as these do."""
+        problem, points = self.problem, self.null.values.repeat(2, axis=0)
+        points[1, self.column] = self.best
+        rates = problem.objective.expected(points)[:, problem.counted & problem.support.used]
+        without, with_signal = np.maximum(rates, 1e-12)
+        evidence = (with_signal - without) * np.log(with_signal / without)
+        return float(evidence.sum() ** 2 / max(evidence @ evidence, 1e-300))
 
     @property
     def best(self) -> float:

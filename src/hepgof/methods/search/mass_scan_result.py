@@ -1,8 +1,9 @@
 """The result of a mass scan: its local and global p-values, and its table."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +12,12 @@ from scipy import special
 from hepgof.arrays import Bools, Floats
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.search.limit import Limit
-from hepgof.methods.search.significance import z_value
+from hepgof.methods.search.tail import Estimate, WeightedToys, estimate, statistic_at, z_value
 from hepgof.methods.search.wording import limit_text, z_text
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import DEVIANCE_TIE, beyond_all, pvalue_or_bound, tail
 
 ENOUGH = 10
-"""With fewer toys than this beyond the data, they have run out."""
+"""With fewer toys than this beyond the data, a file of format 1 counts up-crossings."""
 
 REFERENCE = 1.0
 """The level of the statistic at which up-crossings are counted."""
@@ -37,18 +37,18 @@ class MassScan(Result):
     sparse
         Where the asymptotic p-value of the excess would fail.
     samples, failed
-        ``q0`` for each background-only toy and mass, and how many toys were not fitted.
+        ``q0`` for each plain background-only toy and mass, and how many were not fitted.
+    weighted
+        The weighted toys, if any were run: their ``samples`` and ``log_weights``.
     limits
         The `Limit` at each mass; empty if they were not asked for.
     reasons
         For each mass, what is missing there and why, or None.
-    asymptotic
-        Whether the background has enough events at every mass to count up-crossings.
     confident
         Whether bounds hold at 95% CL. A file of format 1 keeps its ``1 / (N + 1)``: 63%.
-    expected_z, expected_is_bound
-        If blind: the median local significance of a signal of strength 1 at each mass, and
-        where that is a lower bound, at 95% CL.
+    expected_z, expected_z_errors, expected_is_bound
+        If blind: the median local significance of a signal of strength 1 at each mass, its
+        Monte-Carlo error if it is from toys, and where it is a lower bound, at 95% CL.
 
     Examples
     --------
@@ -69,44 +69,62 @@ class MassScan(Result):
     limits: tuple[Limit | None, ...]
     provenance: Provenance
     reasons: tuple[str | None, ...] = field(default=(), metadata=since(2))
-    asymptotic: bool = field(default=True, metadata=since(2))
     expected_z: Floats | None = field(default=None, metadata=since(2))
     expected_is_bound: Bools | None = field(default=None, metadata=since(2))
     notes: tuple[str, ...] = field(default=(), metadata=since(2))
     confident: bool = field(default=False, metadata=since(2))
+    weighted: WeightedToys | None = field(default=None, metadata=since(2))
+    expected_z_errors: Floats | None = field(default=None, metadata=since(2))
 
     derived = (
-        *("local_pvalues", "local_z", "local_is_bound", "best_mass"),
-        *("global_pvalue", "global_z", "global_is_bound", "method"),
+        *("local_pvalues", "local_z", "local_z_errors", "local_is_bound", "best_mass"),
+        *(
+            "global_pvalue",
+            "global_z",
+            "global_z_error",
+            "global_is_bound",
+            "effective_toys",
+            "method",
+        ),
     )
 
-    @property
-    def _by_toys(self) -> Bools:
-        return self.sparse & bool(len(self.samples))
+    def _estimate(self, mass: int | None) -> Estimate | None:
+        """Return the p-value from toys at one mass, or for None the global one."""
+        if self.statistics is None or not (len(self.samples) or self.weighted):
+            return None
+        observed = float(self.statistics[self.best if mass is None else mass])
+        plain, weighted = statistic_at(self.samples, mass), self.weighted and self.weighted.at(mass)
+        return estimate(plain, self.failed, weighted, observed, self.confident)
+
+    @cached_property
+    def _local(self) -> list[Estimate | None]:
+        return [self._estimate(i) if sparse else None for i, sparse in enumerate(self.sparse)]
 
     @property
     def local_pvalues(self) -> Floats | None:
         """The p-value at each mass: asymptotic, or where `sparse` from the toys if any were run."""
         if self.statistics is None:
             return None
-        pairs = zip(self.samples.T, self.statistics, strict=True)
-        by_toys = [pvalue_or_bound(toys, q, self.confident) for toys, q in pairs]
-        return np.asarray(np.where(self._by_toys, by_toys, special.ndtr(-np.sqrt(self.statistics))))
+        pairs = zip(self._local, special.ndtr(-np.sqrt(self.statistics)), strict=True)
+        return np.array([found.pvalue if found else formula for found, formula in pairs])
 
     @property
     def local_z(self) -> Floats | None:
         """The local significances."""
-        if self.statistics is None or (pvalues := self.local_pvalues) is None:
+        if self.statistics is None:
             return None
-        by_toys = np.maximum(-special.ndtri(pvalues), 0)
-        return np.where(self._by_toys, by_toys, np.sqrt(self.statistics))
+        pairs = zip(self._local, np.sqrt(self.statistics), strict=True)
+        return np.array([found.z if found else formula for found, formula in pairs])
+
+    @property
+    def local_z_errors(self) -> Floats:
+        """The Monte-Carlo standard errors of `local_z`; NaN for the formula and for a bound."""
+        return np.array([found and found.z_error for found in self._local], dtype=np.float64)
 
     @property
     def local_is_bound(self) -> Bools:
-        """Where no toy reaches the data, so that `local_z` is a lower bound, at 95% CL."""
-        if self.statistics is None or not len(self.samples):
-            return np.zeros(self.masses.size, dtype=bool)
-        return np.asarray(self.sparse & (self.samples.max(axis=0) < self.statistics - DEVIANCE_TIE))
+        """Where the toys fall short of the data, so that `local_z` is a lower bound, at 95% CL."""
+        return np.array([bool(found and found.is_bound) for found in self._local])
 
     @property
     def best(self) -> int | None:
@@ -121,43 +139,35 @@ class MassScan(Result):
         return None if self.best is None else float(self.masses[self.best])
 
     @property
-    def _largest(self) -> tuple[Floats, float]:
-        """The largest statistic of each toy, and that of the data."""
-        assert self.statistics is not None
-        return np.nanmax(self.samples, axis=1), float(self.statistics[self.best])
-
-    @property
     def method(self) -> str | None:
-        """Where `global_pvalue` comes from: ``"toys"``, ``"up-crossings"``, or None."""
-        if not len(self.samples):
+        """Where `global_pvalue` comes from: ``"toys"``, or None without any.
+
+        In a file of format 1 it may be ``"up-crossings"``.
+        """
+        if self.statistics is None or not (found := self._estimate(None)):
             return None
-        toys, largest = self._largest
-        enough = np.count_nonzero(toys >= largest - DEVIANCE_TIE) >= ENOUGH
-        by_toys = enough or largest < 4 * REFERENCE or self.upcrossing_pvalue is None
-        return "toys" if by_toys else "up-crossings"
+        beyond = found.effective < ENOUGH and self.statistics[self.best] >= 4 * REFERENCE
+        return "up-crossings" if beyond and self.upcrossing_pvalue is not None else "toys"
 
     @property
     def upcrossing_pvalue(self) -> float | None:
-        """The global p-value of Gross and Vitells (arXiv:1005.1891), an upper bound.
-
-        It rests on the asymptotic formula, and is None if that fails at any mass.
-        """
-        if not len(self.samples) or not self.asymptotic or self.sparse.any():
+        """In a file of format 1, the bound of Gross and Vitells (arXiv:1005.1891); else None."""
+        if self.confident or self.statistics is None or not len(self.samples) or self.sparse.any():
             return None
-        above, largest = self.samples[:, ~np.isnan(self.samples[0])] > REFERENCE, self._largest[1]
+        above, largest = self.samples > REFERENCE, self.statistics[self.best]
         crossings = (above[:, 1:] & ~above[:, :-1]).sum(axis=1).mean()
         local = float(special.ndtr(-math.sqrt(largest)))
         bound = local + crossings * math.exp((REFERENCE - largest) / 2)
         return float(min(bound, local * above.shape[1], 1.0))
 
     @property
+    def _global(self) -> Estimate | None:
+        return self._estimate(None) if self.method == "toys" else None
+
+    @property
     def global_pvalue(self) -> float | None:
         """The probability without signal of so large a statistic at any mass; None without toys."""
-        return (
-            pvalue_or_bound(*self._largest, self.confident)
-            if self.method == "toys"
-            else self.upcrossing_pvalue
-        )
+        return found.pvalue if (found := self._global) else self.upcrossing_pvalue
 
     @property
     def global_z(self) -> float | None:
@@ -165,17 +175,33 @@ class MassScan(Result):
         pvalue, local = self.global_pvalue, self.local_z
         if pvalue is None or local is None:
             return None
+        if self.local_is_bound[self.best]:
+            return z_value(pvalue)
         return min(z_value(pvalue), float(local[self.best]))
 
     @property
+    def global_z_error(self) -> float | None:
+        """The Monte-Carlo standard error of `global_z`; None for a bound."""
+        return found.z_error if (found := self._global) else None
+
+    @property
+    def effective_toys(self) -> float | None:
+        """The toys that reach the data at any mass; if weighted, how many they are worth."""
+        return found.effective if (found := self._global) else None
+
+    @property
     def global_is_bound(self) -> bool:
-        """Whether no toy reaches the data, so that `global_z` is a lower bound, at 95% CL."""
-        return self.method == "toys" and beyond_all(*self._largest)
+        """Whether the toys fall short of the data, so that `global_z` is a 95% CL lower bound."""
+        return found.is_bound if (found := self._global) else False
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`, and the limits of the first."""
-        samples = np.vstack([run.samples for run in runs])
-        return replace(self, samples=samples, failed=sum(run.failed for run in runs))
+        return replace(
+            self,
+            samples=np.vstack([run.samples for run in runs]),
+            failed=sum(run.failed for run in runs),
+            weighted=WeightedToys.joined([run.weighted for run in runs]),
+        )
 
     def tables(self) -> list[Table]:
         """Return the table of the masses."""
@@ -196,40 +222,46 @@ class MassScan(Result):
         return [Table(title, list(cells), rows, self._heading(), text_columns=words)]
 
     def _significances(self) -> dict[str, list[str]]:
-        def column(values: Any, bounds: Any, sign: str, text: Callable[[float], str]) -> list[str]:
-            pairs = zip(values, bounds, strict=True)
-            return ["-" if math.isnan(v) else sign * bool(bound) + text(v) for v, bound in pairs]
+        def sigmas(values: Any, bounds: Any, errors: Any) -> list[str]:
+            texts = map(z_text, values, bounds, errors)
+            return [each.removeprefix("z ").removeprefix("= ") for each in texts]
 
-        sigmas, bounds = "{:.2f}".format, self.local_is_bound
         if self.statistics is None:
-            return {"expected z": column(self.expected_z, self.expected_is_bound, "> ", sigmas)}
+            found = sigmas(self.expected_z, self.expected_is_bound, self.expected_z_errors)
+            return {"expected z": [each.replace("unknown", "-") for each in found]}
         # Without an excess, a fit may end a rounding error away from 0.
         strengths = (self.statistics != 0) * np.asarray(self.strengths)
-        return {
-            "strength": column(strengths, bounds, "", limit_text),
-            "local p": column(self.local_pvalues, bounds, "< ", lambda p: number(p, 3)),
-            "z": column(self.local_z, bounds, "> ", sigmas),
+        pvalues = zip(np.asarray(self.local_pvalues), self._local, strict=True)
+        cells = {
+            "strength": [limit_text(each) for each in strengths],
+            "local p": [
+                "< " * toys.is_bound + number(p, 2) if toys else number(p, 3) for p, toys in pvalues
+            ],
+            "z": sigmas(self.local_z, self.local_is_bound, self.local_z_errors),
         }
+        missing = np.isnan(self.statistics)
+        return {name: np.where(missing, "-", own).tolist() for name, own in cells.items()}
 
     @property
     def excess(self) -> str | None:
         """The largest excess in words, with its local and global significance."""
         if self.best is None or (z := self.local_z) is None:
             return None
-        parts = [f"local {z_text(z[self.best], self.local_is_bound[self.best])}"]
+        local = z_text(z[self.best], self.local_is_bound[self.best], self.local_z_errors[self.best])
+        parts = [f"local {local}"]
         if self.method:
-            parts.append(f"global {z_text(self.global_z, self.global_is_bound)}")
+            parts.append(
+                f"global {z_text(self.global_z, self.global_is_bound, self.global_z_error)}"
+            )
         return f"largest excess at {self.best_mass:g}: {', '.join(parts)}"
 
     def _heading(self) -> list[str]:
         if self.excess is None:
             return [*self.notes]
-        if self.method is None:
+        if not (found := self._estimate(None)):
             return [self.excess, "no global p-value: it needs toys", *self.notes]
-        ends = tail(*self._largest, failed=self.failed).interval
         overall = (
-            f"global p {'<' if self.global_is_bound else '='} {self.global_pvalue:.3g}, by "
-            f"{self.method}; {len(self.samples) + self.failed} toys give {interval(ends)}, "
-            f"{self.failed} failed"
+            f"global p {'<' if self.global_is_bound else '='} {self.global_pvalue:.2g}, by "
+            f"{self.method}; {interval(found.interval)} from {found.basis}, {found.failed} failed"
         )
         return [self.excess, overall, *self.notes]

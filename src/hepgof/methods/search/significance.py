@@ -17,14 +17,20 @@ from hepgof.methods.asimov import expectation
 from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.search.cls import SMALLEST
-from hepgof.methods.search.hypotheses import Ratios, RatioToys, Search
+from hepgof.methods.search.discovery import Aim, Background, check_weighted, may_weight
+from hepgof.methods.search.hypotheses import RatioToys, Search
+from hepgof.methods.search.tail import Estimate, WeightedToys, estimate
 from hepgof.methods.search.wording import z_text
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import beyond_all, pvalue_or_bound, tail
+from hepgof.toys.pvalues import require_few_failed
 from hepgof.toys.runner import Running, check_toys
 
+FIRST_TOYS = 2000
+"""These show whether plain toys will do."""
+
 DEFAULT_TOYS = 20_000
+MOST_WEIGHTED = 40_000
 SIGNAL_TOYS = 2000
 """These find the median significance to 0.03."""
 
@@ -42,7 +48,9 @@ class Significance(Result):
     best
         The fitted signal strength.
     samples, failed
-        The statistic of each background-only toy, and how many could not be fitted.
+        The statistic of each plain background-only toy, and how many could not be fitted.
+    weighted
+        The weighted toys, if any were run: their ``samples`` and ``log_weights``.
     reason
         Why the asymptotic formula fails for the data, or why nothing is observed.
     asimov_statistic, signal_samples
@@ -80,14 +88,18 @@ class Significance(Result):
     notes: tuple[str, ...] = field(default=(), metadata=since(2))
     assumed: dict[str, float] = field(default_factory=dict, metadata=since(2))
     confident: bool = field(default=False, metadata=since(2))
+    weighted: WeightedToys | None = field(default=None, metadata=since(2))
 
-    derived = ("z", "pvalue", "method", "is_bound", "expected", "expected_is_bound")
+    derived = (
+        *("z", "z_error", "pvalue", "method", "is_bound", "effective_toys"),
+        *("expected", "expected_error", "expected_is_bound"),
+    )
 
     @property
     def method(self) -> str:
         """Where `pvalue` comes from, or `expected` if blind: ``"toys"`` or ``"asymptotic"``."""
         by_toys = self.toys_for_data or self.statistic is None
-        return "toys" if self.samples.size and by_toys else "asymptotic"
+        return "toys" if (self.samples.size or self.weighted) and by_toys else "asymptotic"
 
     @property
     def asymptotic_pvalue(self) -> float | None:
@@ -97,60 +109,73 @@ class Significance(Result):
     @property
     def pvalue(self) -> float | None:
         """The probability without signal of a statistic this large; see `is_bound`."""
-        if self.statistic is not None and self.method == "toys":
-            return pvalue_or_bound(self.samples, self.statistic, self.confident)
-        return self.asymptotic_pvalue
+        return found.pvalue if (found := self._observed) else self.asymptotic_pvalue
 
     @property
     def pvalue_interval(self) -> tuple[float, float] | None:
         """The 68% interval of a p-value from toys."""
-        if self.statistic is not None and self.method == "toys":
-            return tail(self.samples, self.statistic, failed=self.failed).interval
-        return None
+        return found.interval if (found := self._observed) else None
 
     @property
     def z(self) -> float | None:
         """The p-value in standard deviations, one-sided; 0 without an excess."""
-        return self._z(self.statistic, self.method == "toys")
+        return found.z if (found := self._observed) else _root(self.statistic)
+
+    @property
+    def z_error(self) -> float | None:
+        """The Monte-Carlo standard error of `z`; None for the formula and for a bound."""
+        return found.z_error if (found := self._observed) else None
+
+    @property
+    def effective_toys(self) -> float | None:
+        """The toys that reach the data; if weighted, how many of equal weight they are worth."""
+        return found.effective if (found := self._observed) else None
 
     @property
     def is_bound(self) -> bool:
-        """Whether no toy reaches the data, so that `z` and `pvalue` are bounds, at 95% CL."""
-        return self.method == "toys" and self._beyond_toys(self.statistic)
+        """Whether the toys fall short of the data, so that `z` and `pvalue` are 95% CL bounds."""
+        return found.is_bound if (found := self._observed) else False
 
     @property
     def expected_statistic(self) -> float | None:
         """The median of ``q0`` with a signal of strength 1."""
-        if self.signal_samples.size:
-            return float(np.quantile(self.signal_samples, 0.5, method="inverted_cdf"))
-        return self.asimov_statistic
+        return _median(self.signal_samples) if self.signal_samples.size else self.asimov_statistic
 
     @property
     def expected(self) -> float | None:
         """The median significance of a signal of strength 1."""
-        return self._z(self.expected_statistic, bool(self.signal_samples.size))
+        return found.z if (found := self._expected()) else _root(self.asimov_statistic)
+
+    @property
+    def expected_error(self) -> float | None:
+        """The Monte-Carlo standard error of `expected`, from the toys with and without signal."""
+        low, middle, high = map(self._expected, (-1, 0, 1))
+        if not (low and middle and high) or middle.z_error is None:
+            return None
+        return math.hypot(middle.z_error, (high.z - low.z) / 2)
 
     @property
     def expected_is_bound(self) -> bool:
-        """Whether no toy reaches `expected_statistic`, so that `expected` is a lower bound."""
-        return bool(self.signal_samples.size) and self._beyond_toys(self.expected_statistic)
+        """Whether the toys fall short of `expected_statistic`, so that `expected` is a bound."""
+        return found.is_bound if (found := self._expected()) else False
 
     @property
     def expected_signal(self) -> str:
         """The signal that `expected` is for, in words."""
         return ", ".join(["a strength of 1", *(f"{n} = {v:g}" for n, v in self.assumed.items())])
 
-    def _z(self, statistic: float | None, by_toys: bool) -> float | None:
-        if statistic is None:
+    @property
+    def _observed(self) -> Estimate | None:
+        if self.statistic is None or self.method != "toys":
             return None
-        return (
-            z_value(pvalue_or_bound(self.samples, statistic, self.confident))
-            if by_toys
-            else math.sqrt(statistic)
-        )
+        return self._estimate(self.statistic)
 
-    def _beyond_toys(self, statistic: float | None) -> bool:
-        return statistic is not None and beyond_all(self.samples, statistic)
+    def _expected(self, shift: float = 0) -> Estimate | None:
+        signal = self.signal_samples
+        return self._estimate(_median(signal, shift)) if signal.size else None
+
+    def _estimate(self, statistic: float) -> Estimate:
+        return estimate(self.samples, self.failed, self.weighted, statistic, self.confident)
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`."""
@@ -159,6 +184,7 @@ class Significance(Result):
             samples=np.concatenate([run.samples for run in runs]),
             signal_samples=np.concatenate([run.signal_samples for run in runs]),
             failed=sum(run.failed for run in runs),
+            weighted=WeightedToys.joined([run.weighted for run in runs]),
         )
 
     @property
@@ -168,33 +194,39 @@ class Significance(Result):
 
     def tables(self) -> list[Table]:
         """Return the table of the p-value and the significance."""
-        heading, rows, toys = [], [], f"{self.samples.size + self.failed} toys"
+        heading, rows = [], []
         if self.statistic is not None:
-            z = z_text(self.z, self.is_bound)
+            z = z_text(self.z, self.is_bound, self.z_error)
             heading.append(f"{z} ({self.method}), q0 = {self.statistic:.3f}")
-            if self.method == "toys":
-                pvalue = "< " * self.is_bound + number(self.pvalue, 2)
-                rows.append((toys, pvalue, interval(self.pvalue_interval, 2), z))
+            if found := self._observed:
+                pvalue = "< " * found.is_bound + number(found.pvalue, 2)
+                rows.append((found.basis, pvalue, interval(found.interval, 2), z))
             if not (rows and self.reason):
                 tiny = (self.asymptotic_pvalue or 0) < SMALLEST
                 pvalue = f"< {SMALLEST:g}" if tiny else number(self.asymptotic_pvalue, 3)
                 rows.append(("asymptotic", pvalue, "", z_text(math.sqrt(self.statistic))))
         if self.expected is not None:
-            z = z_text(self.expected, self.expected_is_bound)
-            basis = toys if self.signal_samples.size else "asymptotic"
+            z = z_text(self.expected, self.expected_is_bound, self.expected_error)
+            basis = found.basis if (found := self._expected()) else "asymptotic"
             heading.append(f"expected at {self.expected_signal}: {z} ({basis})")
         heading += self.fit.notes if self.fit else self.notes
         notes = [each for each in (self.reason, self.expected_reason) if each]
         if self.is_bound or self.expected_is_bound:
             level = 95 if self.confident else 63
-            notes.append(f"No toy reaches that far, so z has only a lower bound, at {level}% CL.")
+            why = "Too few weighted toys count" if self.weighted else "No toy reaches"
+            notes.append(f"{why} that far out, so z has only a lower bound, at {level}% CL.")
         columns = "method", "p-value", "68% interval", "significance"
         return [Table(self._title, columns, rows, heading, notes)]
 
 
-def z_value(pvalue: float) -> float:
-    """Return the one-sided significance of a p-value, or 0 if that is above a half."""
-    return max(0.0, -float(special.ndtri(pvalue)))
+def _root(statistic: float | None) -> float | None:
+    return None if statistic is None else math.sqrt(statistic)
+
+
+def _median(samples: Floats, shift: float = 0) -> float:
+    """Return the median, or the quantile that is `shift` of its standard errors away."""
+    share = (1 + shift / math.sqrt(samples.size)) / 2
+    return float(np.quantile(samples, share, method="inverted_cdf"))
 
 
 def significance(
@@ -202,6 +234,7 @@ def significance(
     data: Any = None,
     *,
     toys: int | None = None,
+    weighted: bool | None = None,
     seed: int = 0,
     parameter: str | None = None,
     fixed: Mapping[str, float | str | None] | None = None,
@@ -212,7 +245,9 @@ def significance(
 
     Every envelope is profiled under both. The asymptotic significance is the root of the
     statistic (Cowan, Cranmer, Gross and Vitells, arXiv:1007.1727). Where that fails it
-    comes from toys, and is a lower bound at 95% CL if none of them reaches the data.
+    comes from toys, with its Monte-Carlo error. Beyond about 2 sigma those are drawn with
+    signals and weighted to stand for background alone, so that 5 sigma costs no more than 3.
+    If the toys still fall short of the data, z is a lower bound at 95% CL.
 
     The result's ``expected`` is the median significance of a signal of strength 1 on top of
     the fit without signal: from its Asimov data, or from toys where the formula fails.
@@ -223,9 +258,13 @@ def significance(
     model, data, fixed
         As for `fit`.
     toys
-        The number of background-only toys; 0 for the asymptotic formula. By default
-        20,000 where the formula fails: with few events, or with a parameter, such as a
-        floating mass, that exists only if there is a signal.
+        The exact number of background toys; 0 for the asymptotic formula. By default toys
+        are run where the formula fails: with few events, with a parameter such as a floating
+        mass that exists only if there is a signal, or with an envelope above 2.5 sigma. They
+        are then 20,000 plain ones, or as many weighted ones as give z to about 0.01.
+    weighted
+        True for weighted toys, even where the formula holds; False for plain ones only.
+        By default they are weighted once plain ones run out, unless `toys` is given.
     parameter, blind
         As for `upper_limit`. If any bin is blind, only ``expected`` is given.
     seed, **running
@@ -241,52 +280,82 @@ def significance(
     (None, 4)
     """
     check_toys(toys, seed, running)
-    return significance_of(Search.of(model, data, fixed, parameter, blind), toys, seed, running)
+    check_weighted(weighted, toys)
+    search = Search.of(model, data, fixed, parameter, blind)
+    return significance_of(search, toys, weighted, seed, running)
 
 
-def significance_of(search: Search, toys: int | None, seed: int, running: Running) -> Significance:
+def significance_of(
+    search: Search, toys: int | None, weighted: bool | None, seed: int, running: Running
+) -> Significance:
     """Return `significance` for a model that is already fitted."""
     statistic = None if search.blind else search.discovery
-    fails = search.why_not_asymptotic(search.best) if statistic else None
-    count = DEFAULT_TOYS if toys is None else toys
-    for_data = bool(count and (toys or fails))
-
-    def run(truth: Floats, size: int, *stream: int) -> Ratios:
-        task = RatioToys(search.problem, search.column, truth, np.zeros(1), search.null.values)
-        return task.run(size, seed, stream, running)
-
-    none = Ratios(np.empty(0), np.empty((0, 1)), 0)
-    background = run(search.null.values, count) if for_data else none
-    truth, asimov, signal = _nominal_signal(search), None, none
+    fails = search.why_toys(may_weight(toys, weighted)) if statistic else None
+    asked = bool(toys or weighted)
+    for_data = asked or bool(toys is None and fails)
+    truth, asimov, signal = _nominal_signal(search), None, np.empty(0)
     why = search.why_not_asymptotic(1.0)
     expected_reason = why and f"The formula fails for the expected signal: {why}."
     try:
         expectation(search.problem, truth)
-        if count and (toys or why):
-            background = background if for_data else run(search.null.values, count)
-            signal = run(truth, min(count, SIGNAL_TOYS), 1)
+        if asked or (toys is None and why):
+            task = RatioToys(search.problem, search.column, truth, np.zeros(1), search.null.values)
+            count = min(toys or SIGNAL_TOYS, SIGNAL_TOYS)
+            signal = task.run(count, seed, (1,), running).ratios[:, 0]
         else:
             asimov = _asimov_statistic(search, truth)
     except FitError as error:
         expected_reason = f"There is no expected significance: {error}."
+    levels = [statistic] if for_data and statistic is not None else []
+    levels += [_median(signal)] if signal.size else []
+    samples, failed, found = np.empty(0), 0, None
+    if levels:
+        background = Background({0: search}, 1, seed, running)
+        samples, failed, found = _background(background, levels, toys, weighted)
     stated = search.problem.quoted(truth[0])
     reason = fails and f"The formula fails for the data: {fails}."
     return Significance(
         statistic,
         None if search.blind else search.best,
-        background.ratios[:, 0],
-        background.failed,
+        samples,
+        failed,
         "There is no observed significance while bins are blind." if search.blind else reason,
         None if search.blind else summarise(search.problem, search.record),
-        search.provenance("significance", seed if background.best.size else None),
+        search.provenance("significance", seed if levels else None),
         asimov,
-        signal.ratios[:, 0],
+        signal,
         expected_reason,
         for_data,
         search.notes,
         {search.problem.specs[i].name: float(stated[i]) for i in search.signal_only},
         confident=True,
+        weighted=found,
     )
+
+
+def _background(
+    background: Background, levels: Sequence[float], toys: int | None, weighted: bool | None
+) -> tuple[Floats, int, WeightedToys | None]:
+    """Return the plain toys, how many of them failed, and the weighted ones."""
+
+    def fitted(plain: Floats) -> tuple[Floats, int]:
+        lost = np.isnan(plain[:, 0])
+        require_few_failed(int(lost.sum()), lost.size)
+        return plain[~lost, 0], int(lost.sum())
+
+    # No toy of background has an infinite q0, whatever its weight.
+    aims = [Aim(level) for level in levels if math.isfinite(level)]
+    if weighted:
+        chosen, plain = background.weighted(aims or [Aim(0)], toys, MOST_WEIGHTED)
+        return plain[:, 0], 0, chosen.at(0)
+    found = None
+    if may_weight(toys, weighted) and background.weighable:
+        plain = background.plain(FIRST_TOYS)
+        if found := background.beyond(plain, aims, MOST_WEIGHTED):
+            found = found.at(0)
+            if all(estimate(np.empty(0), 0, found, q).weighted for q in levels if q):
+                return *fitted(plain), found
+    return *fitted(background.plain(toys or DEFAULT_TOYS)), found
 
 
 def _nominal_signal(search: Search) -> Floats:

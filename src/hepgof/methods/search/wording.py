@@ -7,11 +7,18 @@ from hepgof.tables import number, rounded, supported
 from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
 
 
-def z_text(z: float | None, bound: bool = False) -> str:
-    """Write a significance, or a lower bound on one, which is rounded down."""
+def z_text(z: float | None, bound: bool = False, error: float | None = None) -> str:
+    """Write a significance with its Monte-Carlo error, or a lower bound, which is rounded down."""
     if z is None or math.isnan(z):
         return "z unknown"
-    return f"z > {math.floor(10 * z) / 10:.1f}" if bound else f"z = {z:.2f}"
+    if bound:
+        return f"z > {math.floor(10 * z) / 10:.1f}"
+    if not error or math.isnan(error):
+        return f"z = {z:.2f}"
+    # The last digit is the first of the error, and nobody needs more than three decimals.
+    error = max(error, 0.001)
+    decimals = max(-math.floor(math.log10(float(f"{error:.0e}"))), 0)
+    return f"z = {z:.{decimals}f} +- {error:.{decimals}f}"
 
 
 def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
