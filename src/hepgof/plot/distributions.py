@@ -176,10 +176,8 @@ def significance(result: Significance, *, ax: Any = None) -> Any:
         name = "Background only, weighted"
         shown = toys.samples <= max(1.3 * (observed or 0), result.signal_samples.max(initial=1))
         scale = (result.signal_samples.size or toys.samples.size) / toys.samples.size
-        samples, weights = (
-            {name: toys.samples[shown]},
-            {name: scale * np.exp(toys.log_weights[shown])},
-        )
+        samples = {name: toys.samples[shown]}
+        weights[name] = scale * np.exp(toys.log_weights[shown])
     if result.signal_samples.size:
         samples["With signal"] = result.signal_samples
     ax = _logarithmic(_toys(ax, samples, observed, pvalue, "$q_0$", bound=bound, weights=weights))
