@@ -101,13 +101,17 @@ class Background:
                 "weighted: leave out weighted=True"
             )
         task = _Toys([*self.searches.values()], *self._mixtures(aims))
-        found, plain = self._weighted(task, toys or FIRST_WEIGHTED, 0)
-        if toys is None:
+        done = toys or FIRST_WEIGHTED
+        found, plain = self._weighted(task, done, 0)
+        # One heavy toy among the further ones can undo the estimate of how many it takes.
+        while toys is None:
             worst = max(_z_error(found, aim) for aim in aims)
-            wanted = min(FIRST_WEIGHTED * (worst / Z_ERROR) ** 2, most)
-            if (more := 1000 * math.ceil((wanted - FIRST_WEIGHTED) / 1000)) > 0:
-                rest, others = self._weighted(task, more, 1)
-                return WeightedToys.joined([found, rest]) or found, np.vstack([plain, others])
+            wanted = 1000 * math.ceil(min(done * (worst / Z_ERROR) ** 2, most) / 1000)
+            if wanted <= done:
+                break
+            rest, others = self._weighted(task, wanted - done, done)
+            found, plain = WeightedToys.joined([found, rest]) or found, np.vstack([plain, others])
+            done = wanted
         return found, plain
 
     def _mixtures(self, aims: Sequence[Aim]) -> tuple[list[Mixture], Floats]:
@@ -125,8 +129,8 @@ class Background:
         signals = (1 - BACKGROUND_SHARE) * np.array(totals) / sum(totals)
         return mixtures, np.append(BACKGROUND_SHARE, signals)
 
-    def _weighted(self, task: "_Toys", toys: int, part: int) -> tuple[WeightedToys, Floats]:
-        found = self._run(task, toys, (2, part))
+    def _weighted(self, task: "_Toys", toys: int, after: int) -> tuple[WeightedToys, Floats]:
+        found = self._run(task, toys, (2, after))
         samples = found["statistics"]
         fitted = ~np.isnan(samples[:, [*self.searches]]).any(axis=1)
         require_few_failed(failed := int((~fitted).sum()), toys)
