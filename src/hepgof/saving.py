@@ -5,6 +5,7 @@ import json
 import math
 import types
 import typing
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -104,7 +105,7 @@ def _encode(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         names = [*_fields(type(value)), *getattr(value, "derived", ())]
         return {name: _encode(getattr(value, name)) for name in names}
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _encode(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_encode(each) for each in value]
@@ -144,7 +145,7 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
         tuples = [each for each in arguments if typing.get_origin(each) is tuple]
         kind = tuples[0] if tuples and isinstance(value, list) else arguments[0]
         return None if value is None else _decode(value, kind, version)
-    if origin is dict:
+    if origin in (dict, Mapping):
         return {key: _decode(each, arguments[1], version) for key, each in value.items()}
     if origin is list or arguments[-1:] == (...,):
         return origin(_decode(each, arguments[0], version) for each in value)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hepgof
-from hepgof.fitting import observed
+from hepgof.fitting import covariance, observed
 from hepgof.fitting.curvature import Curvature
 from hepgof.fitting.minimise import minimise
 from hepgof.fitting.shared import descend_together
@@ -110,22 +110,24 @@ def test_a_large_model_has_pyhfs_deviance_and_flat_toys():
     )
 
 
-@pytest.mark.parametrize("case", ["blocks", "low rank", "dense", "links"])
-def test_the_diagonal_of_the_inverse_is_numpys(case):
-    problem = compiled(CASES[case]())
-    local, free = problem.objective(problem.start[None], problem.observed), problem.support.free
-    wanted = np.linalg.inv(local.hessian(free)[0]).diagonal()
-    assert Curvature(local, free).inverse_diagonal()[free] == pytest.approx(wanted, rel=1e-5)
-
-
-@pytest.mark.parametrize("spec", [every_modifier(), shifted(20, 50, skew=0.5)])
-def test_the_error_of_interest_stays_exact_without_a_hessian(spec, monkeypatch):
+@pytest.mark.parametrize("spec", [every_modifier(), shifted(20, 50, skew=0.5), linked()])
+def test_errors_stay_exact_past_minuits_size(spec, monkeypatch):
     whole = hepgof.fit(spec)
     monkeypatch.setattr(observed, "MAX_MINUIT_PARAMETERS", 1)
     found = hepgof.fit(spec)
     assert found.minuit is None
+    assert dict(found.errors) == pytest.approx(whole.errors, rel=1e-4)
+    units = np.outer(*[np.sqrt(whole.covariance.diagonal())] * 2)
+    assert found.covariance / units == pytest.approx(whole.covariance / units, abs=1e-4)
+
+
+def test_the_error_of_interest_needs_no_hessian(monkeypatch):
+    whole = hepgof.fit(spec := shifted(20, 50, skew=0.5))
+    monkeypatch.setattr(observed, "MAX_MINUIT_PARAMETERS", 1)
+    monkeypatch.setattr(covariance, "MOST_ENTRIES", 0)
+    found = hepgof.fit(spec)
     assert found.errors["mu"] == pytest.approx(whole.errors["mu"], rel=1e-4)
-    assert found.covariance.diagonal() == pytest.approx(np.square([*found.errors.values()]))
+    assert found.errors["rate"] is None
 
 
 def test_errors_that_wait_are_saved_and_pickled(tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ from hepgof.shapes import Custom, Shape
 from hepgof.shapes.base import Fixed
 from hepgof.shapes.points import Points
 
-MAX_CORRELATED = 10_000
+MAX_CORRELATED = 5000
 
 
 def measurements(

@@ -1,18 +1,20 @@
 """The covariance of the parameters at a minimum."""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, cg
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.fitting.curvature import Curvature, gauss_newton
+from hepgof.fitting.curvature import Blocks, Curvature, gauss_newton, sparse_gauss_newton
 from hepgof.fitting.minuit import Deviance, at_bound
 from hepgof.fitting.observed import ObservedFit
+from hepgof.models.objective import Expansion
 from hepgof.models.problem import Problem
 
 FLAT = 1e-9
@@ -21,110 +23,144 @@ FLAT = 1e-9
 NOISE = 1e-4
 """What finite differences, and the gradient left at a minimum, can add to such an eigenvalue."""
 
-SWEEPS = 20
+SWEEPS = 50
 """Conjugate-gradient steps. The Gauss-Newton matrix is so close that five are usually enough."""
 
+MOST_ENTRIES = 50_000_000
+"""The rows of the Hessian that are held at once take 400 MB."""
 
-class Covariance(ABC):
-    """Twice the inverse of the curvature at a minimum, over the columns of the model.
+
+class Covariance:
+    """Twice the inverse of the Hessian at a minimum, over the columns of the model.
+
+    The Hessian comes from differences of the gradient. Past Minuit's size the parameters of
+    single bins are eliminated, since their part of it is block-diagonal.
+    A parameter at its bound keeps the variance that its parabola implies. Where there is no
+    parabola, such parameters are held and have no error.
 
     Attributes
     ----------
     variances
         The diagonal; 0 for a parameter that is fixed.
     known
-        Which parameters have an error. One that takes part in a direction along which
-        the likelihood is flat has none.
+        Which parameters have an error. One that takes part in a direction along which the
+        likelihood is flat has none, and nor has any if the Hessian is too large to hold.
     """
 
-    variances: Floats
-    known: Bools
-
-    @abstractmethod
-    def among(self, columns: Ints) -> Floats:
-        """Return the part of the matrix for some columns."""
-
-
-def covariance(problem: Problem, record: ObservedFit) -> Covariance:
-    """Return the covariance: whole if Minuit could hold it, and else a factorisation."""
-    if record.cost:
-        return _Whole(problem, record.cost)
-    return _Factorised(problem, record.best.values)
-
-
-class _Whole(Covariance):
-    """The inverse of the Hessian that MIGRAD is handed.
-
-    A parameter at its bound keeps the variance that its parabola implies. Where there is no
-    parabola, it is held and has no error.
-    """
-
-    def __init__(self, problem: Problem, cost: Deviance) -> None:
-        point, free = cost.point[None], cost.low < cost.high
-        self._position = np.searchsorted(cost.columns, np.arange(point.size))
-        self._matrix, known = np.zeros((free.size, free.size)), ~free
-        hessian = cost.hessian(cost.start)
-        resting = at_bound(problem, point, problem.observed)[0, cost.columns]
-        for kept in (free, free & ~resting):
-            block = np.ix_(kept, kept)
-            linear = partial(_linear, problem, point, cost.columns[kept])
-            if kept.any() and (found := _invert(hessian[block], linear)):
-                self._matrix[block], known[kept] = 2 * found[0], found[1]
-                break
-        self.variances, self.known = np.zeros(point.size), np.ones(point.size, dtype=bool)
-        self.variances[cost.columns], self.known[cost.columns] = abs(self._matrix.diagonal()), known
-
-    def among(self, columns: Ints) -> Floats:
-        return self._matrix[np.ix_(self._position[columns], self._position[columns])]
-
-
-class _Factorised(Covariance):
-    """The inverse of the Gauss-Newton matrix, scaled to the exact errors of interest."""
-
-    def __init__(self, problem: Problem, point: Floats) -> None:
-        self._problem, self._point = problem, point
-        self._free = problem.support.free & problem.active(point[0])
-        local = problem.objective(point, problem.observed)
-        self._curvature = Curvature(local, self._free)
-        self.variances = 2 * self._curvature.inverse_diagonal()
-        self.known = self.variances * local.diagonal()[0] < 2 / FLAT
-        self._stretch = np.ones(point.size)
-        for column in (problem.index[poi] for poi in problem.pois):
-            if self._free[column] and self.known[column] and (exact := self._exact(column)) > 0:
-                self._stretch[column] = math.sqrt(exact / self.variances[column])
-        self.variances *= self._stretch**2
-
-    def among(self, columns: Ints) -> Floats:
-        stretch = self._stretch[columns]
-        return 2 * self._curvature.inverse(columns)[:, columns] * stretch * stretch[:, None]
-
-    def _exact(self, column: int) -> float:
-        """Return a variance by conjugate gradients, with the Hessian as differences of gradients.
-
-        It is NaN if they leave the physical region, where there is no parabola to improve on.
-        """
-        problem, size = self._problem, self._point.size
-        data, widths = problem.observed.repeat(2, axis=0), np.sqrt(self.variances) + 1e-100
-
-        def hessian(vector: Floats) -> Floats:
-            step = 1e-4 / (abs(vector / widths).max() + 1e-100)
-            points = self._point + np.array([[step], [-step]]) * vector
-            up, down = problem.objective.gradient(points, data)[1]
-            return np.asarray(self._free * (up - down) / (2 * step))
-
-        row, _ = cg(
-            LinearOperator((size, size), hessian, dtype=np.float64),
-            np.eye(1, size, column)[0],
-            M=LinearOperator(
-                (size, size), lambda v: self._curvature.solve(v[None])[0], dtype=np.float64
-            ),
-            maxiter=SWEEPS,
+    def __init__(self, problem: Problem, record: ObservedFit) -> None:
+        point, cost = record.best.values, record.cost or Deviance.observed(problem, record.point)
+        free = np.zeros(point.size, dtype=bool)
+        free[cost.columns] = cost.low < cost.high
+        single = np.zeros(point.size, dtype=bool)
+        single[problem.objective.local_columns] = record.cost is None
+        self.variances, self.known = np.zeros(point.size), ~free
+        self._wide = self._narrow = np.empty(0, dtype=np.intp)
+        self._outer = self._response = np.empty((0, 0))
+        self._inner: Blocks | None = None
+        wide = (free & ~single).nonzero()[0]
+        if not free.any() or wide.size * cost.columns.size > MOST_ENTRIES:
+            return
+        position = np.searchsorted(cost.columns, np.arange(point.size))
+        rows = (
+            cost.hessian(cost.start)[position[wide]]
+            if record.cost
+            else cost.hessian_rows(cost.start, position[wide])
         )
-        return float(2 * row[column])
+        local = cache(lambda: problem.objective(point, problem.observed))
+        for kept in (free, free & ~at_bound(problem, point, problem.observed)[0]):
+            own, narrow = wide[kept[wide]], (kept & single).nonzero()[0]
+            schur, coupling = (rows[np.ix_(kept[wide], position[each])] for each in (own, narrow))
+            inner = Blocks(_narrow_hessian(cost, local(), narrow)) if narrow.size else None
+            response = inner.solve(coupling.T) if inner else coupling.T
+            schur -= coupling @ response
+            if found := _invert(schur, partial(_linear, local, own)):
+                self._wide, self._narrow, self._inner = own, narrow, inner
+                self._outer, self._response = found[0], response
+                self.known[own] = found[1]
+                self.variances[own] = 2 * abs(found[0].diagonal())
+                shared = np.einsum("nw,nw->n", response, response @ found[0])
+                self.variances[narrow] = 2 * (shared + (inner.diagonal() if inner else 0))
+                if inner:
+                    relative = self.variances[narrow] * local().diagonal()[0, narrow]
+                    self.known[narrow] = (relative > 0) & (relative < 1e2 / NOISE)
+                break
+
+    def among(self, columns: Ints) -> Floats:
+        """Return the part of the matrix for some columns, in rising order."""
+        matrix = np.zeros((columns.size, columns.size))
+        wide, narrow = np.isin(columns, self._wide), np.isin(columns, self._narrow)
+        rows = self._outer[np.searchsorted(self._wide, columns[wide])]
+        matrix[np.ix_(wide, wide)] = rows[:, np.searchsorted(self._wide, columns[wide])]
+        if self._inner:
+            own = np.searchsorted(self._narrow, columns[narrow])
+            response = self._response[own]
+            matrix[np.ix_(wide, narrow)] = -rows @ response.T
+            matrix[np.ix_(narrow, wide)] = matrix[np.ix_(wide, narrow)].T
+            alone = self._inner.among(own)
+            matrix[np.ix_(narrow, narrow)] = alone + response @ self._outer @ response.T
+        return 2 * matrix
 
 
-def _linear(problem: Problem, point: Floats, columns: Ints) -> Floats:
-    return gauss_newton(problem.objective(point, problem.observed), columns)
+def is_costly(problem: Problem, record: ObservedFit) -> bool:
+    """Say whether the whole covariance would cost far more than the fit."""
+    return problem.large or (record.cost is None and bool(problem.support.free.any()))
+
+
+def one_variance(problem: Problem, record: ObservedFit, column: int) -> float | None:
+    """Return one of `Covariance.variances` without a Hessian, or None if that does not work.
+
+    Conjugate gradients need only the Hessian's products, which are differences of gradients.
+    """
+    point, size = record.best.values, record.point.size
+    free = problem.support.free & problem.active(record.point)
+    local, data = problem.objective(point, problem.observed), problem.observed.repeat(2, axis=0)
+    stiffness = local.diagonal()[0]
+    try:
+        curvature = Curvature(local, free)
+    except np.linalg.LinAlgError:
+        return None
+
+    def hessian(vector: Floats) -> Floats:
+        step = 1e-4 / (abs(vector * np.sqrt(stiffness)).max() + 1e-100)
+        up, down = problem.objective.gradient(point + np.outer([step, -step], vector), data)[1]
+        return np.asarray(free * (up - down) / (2 * step))
+
+    row, unfinished = cg(
+        LinearOperator((size, size), hessian, dtype=np.float64),
+        np.eye(1, size, column)[0],
+        M=LinearOperator((size, size), lambda v: curvature.solve(v[None])[0], dtype=np.float64),
+        rtol=1e-3,  # The variance is then right to about the square of this.
+        maxiter=SWEEPS,
+    )
+    sound = not unfinished and 0 < row[column] * stiffness[column] < 1 / NOISE
+    return float(2 * row[column]) if sound else None
+
+
+def _narrow_hessian(cost: Deviance, local: Expansion, narrow: Ints) -> Any:
+    """Return the Hessian of single-bin parameters, by moving one of each block at a time.
+
+    Where such a move leaves the physical region, the Gauss-Newton entries stay.
+    """
+    matrix = sparse_gauss_newton(local, narrow).tocoo()
+    labels = csgraph.connected_components(matrix, directed=False)[1]
+    order, ranks = np.argsort(labels, kind="stable"), np.empty_like(labels)
+    ranks[order] = np.arange(labels.size) - np.searchsorted(labels[order], labels[order])
+    places = np.searchsorted(cost.columns, narrow)
+    ends = cost.steps_from(cost.start)[:, places]
+    for rank in range(ranks.max() + 1):
+        points = np.tile(cost.point, (2, 1))
+        points[:, narrow[ranks == rank]] = ends[:, ranks == rank]
+        deviance, (down, up) = cost.problem.objective.gradient(points, cost.data.repeat(2, axis=0))
+        entries = (ranks[matrix.col] == rank) & np.isfinite(deviance).all()
+        rows, columns = matrix.row[entries], matrix.col[entries]
+        exact = (up - down)[narrow[rows]] / (ends[1] - ends[0])[columns]
+        # A parameter with no curvature at all keeps its regularisation.
+        matrix.data[entries] = np.where(exact != 0, exact, matrix.data[entries])
+    return matrix.tocsr()
+
+
+def _linear(local: Callable[[], Expansion], columns: Ints) -> Floats:
+    return gauss_newton(local(), columns)
 
 
 def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Bools] | None:
@@ -133,6 +169,8 @@ def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Bool
     `linear` gives the Gauss-Newton matrix, in which a degeneracy is exact and not blurred by
     noise. There is no inverse at a saddle.
     """
+    if not hessian.size:
+        return hessian, np.empty(0, dtype=bool)
     norms = np.sqrt(abs(hessian.diagonal()) + 1e-200)
     scaled = hessian / norms / norms[:, None]
     factor, indefinite = lapack.dpotrf(scaled)
@@ -160,5 +198,6 @@ def rough_error(problem: Problem, record: ObservedFit, column: int) -> float:
         math.sqrt(2 / max(curvature, 1e-100)),
         1e3 * max(abs(record.point[column]), problem.units[column]),
     )
-    error = math.sqrt(covariance(problem, record).variances[column])
+    quick = one_variance(problem, record, column) if is_costly(problem, record) else None
+    error = math.sqrt(quick or Covariance(problem, record).variances[column])
     return float(min(max(error, alone), 1e3 * alone))

@@ -41,8 +41,9 @@ class Curvature:
         inner = constrained if low_rank else single
         self.inner, self.outer = inner.nonzero()[0], (free & ~inner).nonzero()[0]
         inside, outside = _rows(local, self.inner), _rows(local, self.outer)
-        diagonal = local.curvature[0] + REGULARISATION * local.diagonal()[0] + 1e-100
-        self._inner = (_Woodbury if low_rank else _Blocks)(inside, diagonal[self.inner])
+        diagonal = _own(local)
+        own = diagonal[self.inner]
+        self._inner = _Woodbury(inside, own) if low_rank else Blocks(_sparse_sum(inside, own))
         self._coupling = inside @ outside.T
         self._response = self._inner.solve(self._coupling)
         schur = _dense(outside @ outside.T) - _dense(self._coupling.T @ self._response)
@@ -62,20 +63,25 @@ class Curvature:
         """Return some rows of ``H^-1``."""
         return self.solve((columns[:, None] == np.arange(self.size)).astype(np.float64))
 
-    def inverse_diagonal(self) -> Floats:
-        """Return the diagonal of ``H^-1``, with 0 for parameters that are not free."""
-        outer = linalg.cho_solve(self._root, np.eye(self.outer.size), check_finite=False)
-        diagonal = np.zeros(self.size)
-        diagonal[self.outer] = outer.diagonal()
-        shared = (self._response * (self._response @ outer)).sum(axis=1)
-        diagonal[self.inner] = self._inner.diagonal() + shared
-        return diagonal
-
 
 def gauss_newton(local: Expansion, columns: Ints) -> Floats:
     """Return ``H`` for some columns, from the first row of `local`."""
     rows = _rows(local, columns)
     return _dense(rows @ rows.T + np.diag(local.curvature[0, columns]))
+
+
+def sparse_gauss_newton(local: Expansion, columns: Ints) -> Any:
+    """Return ``H``, regularised, for some of the parameters that act on single bins."""
+    return _sparse_sum(_rows(local, columns), _own(local)[columns])
+
+
+def _own(local: Expansion) -> Floats:
+    """Return ``D``, regularised."""
+    return np.asarray(local.curvature[0] + REGULARISATION * local.diagonal()[0] + 1e-100)
+
+
+def _sparse_sum(rows: Any, diagonal: Floats) -> Any:
+    return sparse.csr_array(rows @ rows.T) + sparse.diags_array(diagonal)
 
 
 def _rows(local: Expansion, columns: Ints) -> Any:
@@ -111,11 +117,10 @@ def _dense(matrix: Any) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-class _Blocks:
-    """The inverse of a block-diagonal ``D + A A'``, all blocks of one size found in one call."""
+class Blocks:
+    """The inverse of a sparse block-diagonal matrix, all blocks of one size found in one call."""
 
-    def __init__(self, rows: Any, diagonal: Floats) -> None:
-        matrix = sparse.csr_array(rows @ rows.T) + sparse.diags_array(diagonal)
+    def __init__(self, matrix: Any) -> None:
         labels = csgraph.connected_components(matrix, directed=False)[1]
         order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)[labels]
         self._inverse = sparse.csr_array(matrix.shape)
@@ -126,9 +131,15 @@ class _Blocks:
             self._inverse += sparse.csr_array((inverses.ravel(), (i, j)), matrix.shape)
 
     def solve(self, vectors: Any) -> Any:
+        """Return its product with some columns."""
         return self._inverse @ vectors
 
+    def among(self, which: Ints) -> Floats:
+        """Return some of its rows and columns."""
+        return _dense(self._inverse[which][:, which])
+
     def diagonal(self) -> Floats:
+        """Return its diagonal."""
         return np.asarray(self._inverse.diagonal())
 
 
@@ -146,9 +157,3 @@ class _Woodbury:
         vectors = self._unit * _dense(vectors)
         in_bins = linalg.cho_solve(self._root, self._scaled.T @ vectors, check_finite=False)
         return self._unit * (vectors - self._scaled @ in_bins)
-
-    def diagonal(self) -> Floats:
-        half = linalg.solve_triangular(
-            self._root[0], _dense(self._scaled).T, trans="T", check_finite=False
-        )
-        return np.asarray(self._unit[:, 0] ** 2 * (1 - np.einsum("bp,bp->p", half, half)))

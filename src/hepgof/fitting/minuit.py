@@ -36,6 +36,13 @@ class Deviance:
         self._last: tuple[bytes, float, Floats] | None = None
         self._hessian: tuple[Floats, Floats] | None = None
 
+    @classmethod
+    def observed(cls, problem: Problem, point: Floats) -> "Deviance":
+        """Return the cost of the model's own data, in which all that is free may move."""
+        free = problem.support.free & problem.active(point)
+        low, high = (np.where(free, bound, point) for bound in problem.limits[:2])
+        return cls(problem, problem.observed[0], point, (low, high))
+
     def __call__(self, values: Floats) -> float:
         """Return the deviance."""
         return self._evaluate(values)[0]
@@ -51,17 +58,26 @@ class Deviance:
             return self._hessian[1]
         free = (self.low < self.high).nonzero()[0]
         matrix = np.zeros((values.size, values.size))
-        centre, block = self.gradient(values), self.problem.block
-        for first in range(0, free.size, block):
-            moved = free[first : first + block]
-            (down, up), (left, right) = self._shifted(values, moved, centre)
-            matrix[moved] = (right - left) / np.where(up > down, up - down, np.inf)[:, None]
+        matrix[free] = self.hessian_rows(values, free)
         self._hessian = values, (matrix + matrix.T) / 2
         return self._hessian[1]
 
+    def hessian_rows(self, values: Floats, which: Ints) -> Floats:
+        """Return some rows of the Hessian."""
+        rows, centre = np.empty((which.size, values.size)), self.gradient(values)
+        for first in range(0, which.size, self.problem.block):
+            part = slice(first, first + self.problem.block)
+            (down, up), (left, right) = self._shifted(values, which[part], centre)
+            rows[part] = (right - left) / np.where(up > down, up - down, np.inf)[:, None]
+        return rows
+
+    def steps_from(self, values: Floats) -> Floats:
+        """Return the values below and above at which to take central differences."""
+        return np.clip(values + np.outer([-1e-4, 1e-4], self.widths), self.low, self.high)
+
     def _shifted(self, values: Floats, moved: Ints, centre: Floats) -> tuple[Floats, Floats]:
         """Step each of `moved` down and up, unless a bound, a kink or the edge is in the way."""
-        ends = np.clip(values + np.outer([-1e-4, 1e-4], self.widths), self.low, self.high)[:, moved]
+        ends = self.steps_from(values)[:, moved]
         for column, kink in self.problem.kinks:
             crossing = (self.columns[moved] == column) & ((values[moved] > kink) != (ends > kink))
             ends = np.where(crossing, values[moved], ends)

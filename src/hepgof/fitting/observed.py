@@ -59,9 +59,7 @@ def fit_observed(
         free = problem.support.free & problem.active(point)
         if not 0 < free.sum() <= MAX_MINUIT_PARAMETERS:
             return ObservedFit(best)
-        low, high, _ = problem.limits
-        bounds = np.where(free, low, point), np.where(free, high, point)
-        cost = Deviance(problem, problem.observed[0], point, bounds)
+        cost = Deviance.observed(problem, point)
         if problem.large or free.sum() > MAX_CONFIRMED:
             return ObservedFit(best, cost)
         lowest, point = confirm(cost)

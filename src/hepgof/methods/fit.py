@@ -89,14 +89,16 @@ class FitResult(Result):
     Attributes
     ----------
     values, errors
-        By name; of an envelope's parameters, only those of the best member. A fixed
-        parameter has an error of 0. Errors come from the curvature at the minimum, and are
-        None where the likelihood is flat or has no parabola. With an envelope, that of the
-        parameter of interest is half the width of the envelope at a rise of 1; the others
-        take the best member as given. Use `scan` for an interval.
+        By name; of an envelope's parameters, only those of the best member. A fixed parameter
+        has an error of 0. Errors come from the curvature at the minimum, and are None where the
+        likelihood is flat or has no parabola. With an envelope, that of the parameter of
+        interest is half the width of the envelope at a rise of 1; the others take the best
+        member as given. If parameters at their bounds leave no parabola, the other errors are
+        those with them held. Use `scan` for an interval.
     covariance
-        In the order of `values`, with the squares of the `errors` on its diagonal. None for more
-        than 5000 parameters. A large model computes both when they are first read.
+        In the order of `values`, with the squares of the `errors` on its diagonal. NaN for a
+        parameter without an error, and None for more than 5000 parameters. A large model
+        computes both when they are first read.
     deviance
         Minus twice the log-likelihood over that of the saturated model, with every
         constraint and without the `penalty`. Unbinned events have no saturated model:
@@ -124,7 +126,7 @@ class FitResult(Result):
     """
 
     values: dict[str, float]
-    errors: dict[str, float | None]
+    errors: Mapping[str, float | None]
     covariance: Floats | None
     deviance: float
     penalty: float

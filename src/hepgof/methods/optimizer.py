@@ -11,7 +11,7 @@ import numpy as np
 from hepgof.arrays import Floats
 from hepgof.builders.pyhf.workspaces import from_pyhf
 from hepgof.errors import FitError, InputError
-from hepgof.fitting.covariance import covariance
+from hepgof.fitting.covariance import Covariance
 from hepgof.fitting.minimise import Precision, minimise
 from hepgof.fitting.observed import fit_observed
 from hepgof.models.model import compiled
@@ -157,7 +157,7 @@ def _minimum(
 def _with_errors(problem: Problem, start: Floats, held: Any) -> tuple[Floats, Floats, Floats]:
     problem = problem.fix({problem.specs[i].name: start[i] for i in held.nonzero()[0]})
     record = fit_observed(problem, start=start)
-    found = covariance(problem, record)
+    found = Covariance(problem, record)
     matrix, known = found.among(np.arange(record.point.size)), found.known
     errors = np.sqrt(abs(matrix.diagonal()))
     units = np.where(errors > 0, errors, np.inf)

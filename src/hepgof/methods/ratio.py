@@ -5,7 +5,7 @@ import numpy as np
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.builders.ratios import SimulatedRatio
 from hepgof.errors import FitError, InputError, unknown
-from hepgof.fitting.covariance import covariance
+from hepgof.fitting.covariance import Covariance
 from hepgof.fitting.observed import fit_observed
 
 NEGLIGIBLE = 1e-6
@@ -58,7 +58,7 @@ def fit_ratio(model: ModelLike, *, region: str | None = None) -> SimulatedRatio:
     slopes = np.zeros((record.point.size, part.cells))
     np.add.at(slopes, found.columns.ravel(), found.first[0])
     own = np.flatnonzero(slopes.any(axis=1) & problem.support.free & problem.active(record.point))
-    spread = covariance(problem, record)
+    spread = Covariance(problem, record)
     if not (own.size and spread.known[own].all()):
         raise FitError("the simulation does not determine the ratio: fit it with a lower order")
     root = np.linalg.cholesky(spread.among(own))

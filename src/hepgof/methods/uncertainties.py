@@ -1,7 +1,7 @@
 """The errors that a fit quotes, from the covariance of its coordinates."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import FitError
-from hepgof.fitting.covariance import Covariance, covariance
+from hepgof.fitting.covariance import Covariance, is_costly, one_variance
 from hepgof.fitting.observed import ObservedFit
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.models.channel import Channel
@@ -34,8 +34,32 @@ class Uncertainties:
     record: ObservedFit
     widths: Mapping[str, float | None]
 
-    def errors(self) -> dict[str, float | None]:
+    def errors(self) -> Mapping[str, float | None]:
         """Return the errors by name; None where there is none."""
+        return _LateErrors(self) if is_costly(self.problem, self.record) else self.every_error
+
+    @cached_property
+    def of_interest(self) -> dict[str, float]:
+        """Those errors of parameters of interest that can be had without the covariance."""
+        problem = self.problem
+        found: dict[str, float | None] = {}
+        rotated = {column for columns, _ in problem.bases for column in columns}
+        for poi in () if self._held else problem.pois:
+            column = problem.index[poi]
+            if poi in self._envelopes[0]:
+                found[poi] = self._envelopes[0][poi]
+            elif problem.support.free[column] and column not in rotated:
+                found[poi] = (one_variance(problem, self.record, column) or 0) ** 0.5
+        return {poi: error for poi, error in found.items() if error}
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The names of the active parameters."""
+        return [self.problem.specs[i].name for i in self._active]
+
+    @cached_property
+    def every_error(self) -> dict[str, float | None]:
+        """All errors, from the covariance."""
         problem, active = self.problem, self._active
         variances, known = self._covariance.variances.copy(), self._covariance.known.copy()
         rotated = [columns for columns, _ in problem.bases]
@@ -50,7 +74,11 @@ class Uncertainties:
 
     def matrix(self) -> Floats | None:
         """Return the whole covariance, unless it is too large."""
-        return self._among(self._active)[0] if self._active.size <= MAX_COVARIANCE else None
+        if self._active.size > MAX_COVARIANCE:
+            return None
+        matrix, known = self._among(self._active)
+        matrix[~known] = matrix[:, ~known] = np.nan
+        return matrix
 
     def remarks(self) -> list[str]:
         """Say why a parameter of interest has no error."""
@@ -62,7 +90,7 @@ class Uncertainties:
 
     @cached_property
     def _covariance(self) -> Covariance:
-        return covariance(self.problem, self.record)
+        return Covariance(self.problem, self.record)
 
     @cached_property
     def _held(self) -> list[Channel]:
@@ -115,6 +143,27 @@ class Uncertainties:
             matrix -= np.outer(shared, shared) / (total @ shared)
             exact = matrix.diagonal() < 1e-6 * before  # What is left is rounding.
             matrix[exact] = matrix[:, exact] = 0
+
+
+class _LateErrors(Mapping[str, float | None]):
+    """The errors of a large model, of which only the parameters of interest are cheap."""
+
+    def __init__(self, source: Uncertainties) -> None:
+        self._source = source
+
+    def __getitem__(self, name: str) -> float | None:
+        source = self._source
+        quick = source.of_interest.get(name) if name in source.problem.pois else None
+        return quick or source.every_error[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._source.names)
+
+    def __len__(self) -> int:
+        return len(self._source.names)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 def _widen(i: int, error: float | None, matrix: Floats, known: Bools) -> None:

@@ -21,7 +21,7 @@ from hepgof.toys.checkpoint import open_checkpoint
 from hepgof.toys.cores import cores
 from hepgof.toys.executors import check_executor, finish, width
 
-MAX_TOYS = 100_000_000
+MAX_TOYS = 50_000_000
 MAX_WORKERS = 4096
 MAX_KEPT = 300_000_000
 """The most statistics, over all its toys, that a result may hold."""

@@ -136,7 +136,7 @@ def _channel(samples: Sequence["Template"], position: Mapping[str, int]) -> tupl
     scaled, by = np.array([*normsys], dtype=np.intp).reshape(-1, 2).T
     twins = {key: i for i, key in enumerate(normsys, 1)}
     shifted = np.array([(*key, twins.get(key, 0)) for key in owners], dtype=np.intp).reshape(-1, 3)
-    nominal = np.array([sample.nominal for sample in samples])
+    nominal = np.array([sample.nominal for sample in samples], dtype=np.float64)
     low, high = np.reshape(sides, (-1, 2, bins)).transpose(1, 2, 0)
     odd, even = (high - low) / 2, (high + low) / 2 - nominal.T[:, shifted[:, 0]]
     # A symmetric shift has no even part but for rounding, and the rates are then linear in it.
