@@ -29,6 +29,9 @@ USER_BITS = 36
 TOLERANCE = 1e-6
 """How far fitted numbers may differ: far above rounding, and far below any uncertainty."""
 
+_CHUNK = 16_384
+"""Numbers whose temporaries stay in the cache."""
+
 _PLAIN = {str, bytes, int, bool, complex, range, type(None), type(...)}
 _STATELESS = io.IOBase, type(threading.Lock()), type(threading.RLock())
 
@@ -62,8 +65,10 @@ class Identity(NamedTuple):
 
     def digest(self) -> str:
         """Return one short hash, with the `numbers` in single precision."""
-        content = self.structure.encode() + _as_bytes(self.joined(), 24)
-        return hashlib.sha256(content).hexdigest()[:16]
+        content, numbers = hashlib.sha256(self.structure.encode()), self.joined()
+        for first in range(0, numbers.size, _CHUNK):
+            content.update(_as_bytes(numbers[first : first + _CHUNK], 24))
+        return content.hexdigest()[:16]
 
 
 def identify(thing: Any, stand_ins: dict[type, Callable[[Any], Any]] | None = None) -> Identity:
@@ -114,12 +119,12 @@ def rounded(values: Floats, bits: int) -> Floats:
     """Round to some significant bits, at any magnitude."""
     mantissa, exponent = np.frexp(values)
     with np.errstate(over="ignore"):
-        return np.asarray(np.ldexp(np.round(mantissa * 2.0**bits), exponent - bits))
+        return np.asarray(np.ldexp(np.rint(mantissa * 2.0**bits), exponent - bits))
 
 
 def _whole(values: Floats) -> Any:
     """Say which are counts. Past 2**53 every float is a whole number."""
-    return (values == np.round(values)) & (abs(values) < 2**53)
+    return (values == np.rint(values)) & (abs(values) < 2**53)
 
 
 def _as_bytes(values: Floats, bits: int) -> bytes:

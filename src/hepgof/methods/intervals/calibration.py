@@ -15,7 +15,7 @@ from hepgof.fitting.observed import ObservedFit
 from hepgof.methods.intervals.curve import ProfileCurve, unsettled
 from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
 from hepgof.methods.search.strength_toys import StrengthToys
-from hepgof.models.problem import MAX_COUNT
+from hepgof.models.problem import MAX_COUNT, Problem
 from hepgof.toys.distinct import worths
 from hepgof.toys.pvalues import DEVIANCE_TIE, ONE_SIGMA, require_few_failed
 from hepgof.toys.runner import Running
@@ -35,6 +35,9 @@ GRID_TOYS = 1000
 END_TOYS = 4000, 32_000
 """The toys next to an end, for large and small models. They place it to 0.03 and 0.01 sigma."""
 
+TINY = 20
+"""Bins times parameters up to which a toy takes microseconds."""
+
 OUTSIDE = 0.01
 """The points reach out until the p-value is below this, well past the refined levels."""
 
@@ -51,9 +54,9 @@ def has_few_events(curve: ProfileCurve, record: ObservedFit) -> bool:
     return Search(curve.problem, curve.column, record, start).effective_events(high) < FEW_EVENTS
 
 
-def end_toys(block: int) -> int:
-    """Return the automatic number of toys: more if the model fits many in one `block`."""
-    return int(np.clip(4 * block, *END_TOYS))
+def end_toys(problem: Problem) -> int:
+    """Return the automatic number of toys: more for a small model."""
+    return int(np.clip(END_TOYS[1] * TINY / (problem.bins * problem.start.size), *END_TOYS))
 
 
 @dataclass(frozen=True, eq=False)

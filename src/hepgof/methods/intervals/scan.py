@@ -106,7 +106,7 @@ def scan(
     failed, pvalues, calibration = unsettled(found), None, None
     reasons = dict.fromkeys(positions[failed].tolist(), "the fit did not converge")
     if toys or sparse:
-        most = toys or end_toys(problem.block)
+        most = toys or end_toys(problem)
         calibrator = Calibrator(curve, toys or GRID_TOYS, most, seed, running)
         if points is None or (toys and isinstance(points, Integral)):
             calibration = calibrator.solve(positions)

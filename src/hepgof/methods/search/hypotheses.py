@@ -229,10 +229,6 @@ class Ratios(NamedTuple):
     ratios: Floats
     failed: int
 
-    def bounded(self, tested: Floats) -> Floats:
-        """Return q-tilde: a toy that wants more signal is no evidence against `tested`."""
-        return np.where(self.best[:, None] > tested, 0, self.ratios)
-
 
 @dataclass(frozen=True, eq=False)
 class RatioToys:

@@ -208,9 +208,15 @@ class MassScan(Result):
         cells = {"mass": [f"{mass:g}" for mass in self.masses], **self._significances()}
         if first := next(filter(None, self.limits), None):
             if self.statistics is not None:
-                observed = [limit_text(each.observed if each else None) for each in self.limits]
+                observed = [
+                    limit_text(each.observed, each.observed_error) if each else limit_text(None)
+                    for each in self.limits
+                ]
                 cells[f"{100 * first.cl:.4g}% limit"] = observed
-            expected = [limit_text(each.expected[2] if each else None) for each in self.limits]
+            expected = [
+                limit_text(each.expected[2], each.expected_errors[2]) if each else limit_text(None)
+                for each in self.limits
+            ]
             cells[f"expected {100 * first.cl:.4g}% limit"] = expected
             cells["limit by"] = [each.method if each else "" for each in self.limits]
         if any(self.reasons):
