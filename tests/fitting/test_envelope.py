@@ -160,7 +160,7 @@ def test_an_interval_ends_at_a_bound_or_at_a_rate_of_zero():
     assert "ends at a bound" in str(scan)
     counts, edges = falling(20, 30)
     counts[4:8] = 0
-    sparse = hepgof.scan(envelope_model((counts, edges)))
+    sparse = hepgof.scan(envelope_model((counts, edges)), toys=0)
     assert sparse.best < 0
     assert sparse.fit.expected["spectrum"].values().min() >= 0
 
