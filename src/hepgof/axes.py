@@ -68,6 +68,12 @@ class Histogram:
                 f"{what} and the data have different bin edges: "
                 f"{' x '.join(map(str, self.axes))} and {' x '.join(map(str, axes))}"
             )
+        ours, theirs = ([axis.name for axis in each] for each in (self.axes, axes))
+        if any(a and a != b and a in theirs for a, b in zip(ours, theirs, strict=True)):
+            raise InputError(
+                f"{what} and the data have their axes in different orders, {ours} and {theirs}: "
+                "reorder them with h.project"
+            )
 
 
 def is_histogram(source: Any) -> bool:

@@ -114,3 +114,19 @@ def test_the_report_has_the_grid_the_maps_and_the_interval(tmp_path):
 )
 def test_bad_input_is_named(command, cause):
     assert cause in run(command, 1)
+
+
+@pytest.mark.parametrize("option", ["--known h.root:top none", "--signal h.root:signal"])
+def test_one_histogram_is_not_copied_into_several_pass_regions(option):
+    found = CliRunner().invoke(main, f"gof h.root:loose {BOTH} -b Polynomial:1,0 {option}".split())
+    assert found.exit_code
+    assert "would count in each" in " ".join(found.output.split())
+
+
+def test_the_range_of_the_coordinates_is_passed_on():
+    given = "--coordinate h.root:u --coordinate h.root:v --coordinate-range -1 9"
+    found = saved(f"gof {BOTH} -b Polynomial:1,0 {given} --toys 0")
+    model = hepgof.transfer_factor(
+        H["pass"], H["fail"], factor=Polynomial((1, 0)), coordinates=(np.sqrt(X), Y), ranges=(-1, 9)
+    )
+    assert found.fit.values == pytest.approx(hepgof.fit(model).values, rel=1e-3)

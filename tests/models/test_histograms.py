@@ -77,7 +77,7 @@ def categories(*axes, **options):
     return hist.Hist(hist.axis.StrCategory(["SR", "CR"], name="region"), *axes, **options)
 
 
-def test_a_category_axis_gives_channels_and_two_axes_have_no_order():
+def test_a_category_axis_gives_channels_and_two_axes_are_tested_along_each():
     axes, rng = (hist.axis.Regular(3, 0, 1), hist.axis.Integer(0, 2)), np.random.default_rng(0)
     counts = rng.poisson(20, (2, 3, 2)) * 1.0
     found = hepgof.gof(
@@ -86,7 +86,8 @@ def test_a_category_axis_gives_channels_and_two_axes_have_no_order():
     assert found.channels["CR"]["saturated"].statistic == pytest.approx(
         stats.saturated(counts[1].ravel(), [20] * 6)
     )
-    assert found["ks"].pvalue is None
+    assert 0 < found["ks"].pvalue <= 1
+    assert [[*tests] for tests in found.along["SR"]] == [["ks", "ad", "runs"]] * 2
     assert found.fit.expected["SR"].shape == (3, 2)
 
 

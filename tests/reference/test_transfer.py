@@ -12,7 +12,7 @@ from hepgof.shapes import Polynomial
 CARDS = Path(__file__).resolve().parents[3] / "shared" / "data" / "datacards"
 
 
-def build(saved, factor, *, signal):
+def build(saved, factor, *, signal, ranges=None):
     axes = [hist.axis.Variable(edges, name=name) for name, edges in saved["axes"].items()]
 
     def both(key):
@@ -24,6 +24,7 @@ def build(saved, factor, *, signal):
         *both("data"),
         factor=factor,
         coordinates=(saved["u"], saved["v"]),
+        ranges=ranges,
         background=both("known"),
         signal=both("signal") if signal else None,
         valid=saved["valid"],
@@ -31,10 +32,12 @@ def build(saved, factor, *, signal):
 
 
 @pytest.mark.parametrize("name", ["boosted_2017", "tprime_signal_region"])
-def test_every_reference_fit(reference, name):
+@pytest.mark.parametrize("ranges", [None, (0, 1)])
+def test_every_reference_fit(reference, name, ranges):
     saved = reference(f"transfer/{name}.json")
     for wanted in saved["fits"]:
-        found = hepgof.fit(build(saved, Polynomial(wanted["order"]), signal="mu" in wanted))
+        factor = Polynomial(wanted["order"])
+        found = hepgof.fit(build(saved, factor, signal="mu" in wanted, ranges=ranges))
         assert found.deviance == pytest.approx(wanted["deviance"], abs=0.01)
         assert found.ndof == wanted["ndof"]
         if "mu" in wanted:

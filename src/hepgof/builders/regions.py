@@ -113,6 +113,14 @@ def free_in_each_bin(name: str, starts: Floats, valid: Bools) -> tuple[Modifier,
 def join(searched: Mapping[str, Region], controls: Mapping[str, Region]) -> Problem:
     """Return the model of the regions in which a signal is `searched`, and of their `controls`."""
     regions = [*searched.values(), *controls.values()]
+    sought = {poi for each in searched.values() for poi, _ in each.signals.values()}
+    for name, control in controls.items():
+        if strays := sorted({poi for poi, _ in control.signals.values()} - sought):
+            raise InputError(
+                f"the signal strength {strays[0]!r} is in the control region {name!r} and not in "
+                f"{' or '.join(map(repr, searched))} (which has {sorted(sought) or 'none'}): give "
+                "a signal the same key in every region, or none in any"
+            )
     signals = {f"{i} {n}": x for i, each in enumerate(regions) for n, x in each.signals.items()}
     problem = assemble([each[:3] for each in regions], signals)
     if not problem.blind.any():

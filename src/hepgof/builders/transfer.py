@@ -12,6 +12,7 @@ from hepgof.builders.histograms import Inputs, read_inputs
 from hepgof.builders.laying import Addition
 from hepgof.builders.ratios import with_factor
 from hepgof.builders.regions import ESTIMATED, LEAST_START, Region, free_in_each_bin, join, read_one
+from hepgof.builders.samples import is_collection
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Blind, blind_channels
 from hepgof.models.description import refuse_size
@@ -31,6 +32,7 @@ def transfer_factor(
     *,
     factor: Any,
     coordinates: Coordinates = None,
+    ranges: ArrayLike | None = None,
     background: tuple[Any, Any] | None = None,
     signal: tuple[Any, Any] | None = None,
     valid: ArrayLike | Callable[..., Any] | None = None,
@@ -54,17 +56,23 @@ def transfer_factor(
     coordinates
         One array over the bins for each of the factor's variables, or a function that returns
         them from the bin centres of each axis. By default they are the centres, with each axis
-        scaled to [0, 1]. Polynomials are laid over [0, 1], or over the span of a coordinate
-        that leaves it.
+        scaled to [0, 1].
+    ranges
+        The ``(low, high)`` that polynomials are laid over: one for each coordinate, or one for
+        all, such as ``(0, 1)`` if they are scaled already. By default it is the span of a given
+        coordinate over the valid bins, whatever its unit, and [0, 1] for a scaled axis. It sets
+        the meaning of the coefficients, and where `Bernstein` stays above 0.
     background, signal
         The known samples, as a pair ``(in pass, in fail)``. Each is None, or as for
         `from_histograms`. For several pass regions, the first is a dictionary by region or has
-        their category axis.
+        their category axis. Several samples are a dictionary in each region, as in
+        ``({"top": ..., "W": ...}, {"top": ..., "W": ...})``.
     valid
         A mask of the bins to use, or a function that returns one from the bin centres.
         The others are no part of the model, in any region.
     blind
-        As for `spectrum`, with ranges on the first axis. It hides bins of the pass regions only.
+        As for `spectrum`, with ranges on the first axis, or a function as for `valid`. It hides
+        bins of the pass regions only.
 
     Examples
     --------
@@ -76,6 +84,11 @@ def transfer_factor(
     """
     known, signals = _pair(background, "background"), _pair(signal, "signal")
     passes = _read_passes(passing, known[0], signals[0])
+    if FAIL in passes:
+        raise InputError(
+            f"{FAIL!r} is among the pass regions: leave it out of the data and the samples in "
+            "pass, as in h[{'region': ['tight', 'loose']}]"
+        )
     fail = read_one(FAIL, failing, known[1], signals[1])
     axes = fail.data.axes
     for name, each in passes.items():
@@ -83,6 +96,9 @@ def transfer_factor(
     refuse_size(fail.data.values.size * (1 + len(passes)), fail.data.values.size)
     used = _read_valid(valid, axes)
     points = _read_coordinates(coordinates, axes, used)
+    ends = _read_ranges(ranges, points, scaled=coordinates is None)
+    if callable(blind):
+        blind = _read_mask(blind, axes, "blind")
 
     control = Region.of(FAIL, fail, used)
     if not control.channel.observed.any():
@@ -104,6 +120,7 @@ def transfer_factor(
             factor=starts,
             axes=axes,
             coordinates=points,
+            ends=ends,
         )
         channel, added = with_factor(region.channel, factors.get(name), grid, [yields])
         regions[name] = region.adding(added)._replace(channel=channel)
@@ -115,7 +132,19 @@ def _pair(samples: Any, what: str) -> tuple[Any, Any]:
         return None, None
     if not isinstance(samples, tuple | list) or len(samples) != 2:
         raise InputError(f"{what} must be a pair (in pass, in fail), with None where there is none")
+    by_region = isinstance(samples, tuple) and all(isinstance(x, list) for x in samples)
+    if all(map(_holds_two, samples)) and not by_region:
+        raise InputError(
+            f"{what} could be two samples, each in pass and in fail, or two regions, each with "
+            "two samples: write ([a_pass, b_pass], [a_fail, b_fail]), or two dictionaries"
+        )
     return samples[0], samples[1]
+
+
+def _holds_two(given: Any) -> bool:
+    """Say whether something is two samples, and not the counts and the edges of one."""
+    pair = isinstance(given, tuple | list) and len(given) == 2
+    return pair and (is_collection(given) or any(each is None for each in given))
 
 
 def _read_passes(passing: Any, background: Any, signal: Any) -> dict[str, Inputs]:
@@ -161,11 +190,34 @@ def _over_bins(array: Floats, axes: Sequence[Axis], what: str) -> Floats:
 def _read_valid(valid: Any, axes: Sequence[Axis]) -> Bools:
     if valid is None:
         return np.ones(_centres(axes)[0].size, dtype=bool)
-    given = as_floats(valid(*_centres(axes)) if callable(valid) else valid, "valid")
-    mask = _over_bins(given, axes, "valid")
+    return _read_mask(valid, axes, "valid")
+
+
+def _read_mask(given: Any, axes: Sequence[Axis], what: str) -> Bools:
+    numbers = as_floats(given(*_centres(axes)) if callable(given) else given, what)
+    mask = _over_bins(numbers, axes, what)
     if not (np.isin(mask, (0, 1)).all() and mask.any()):
-        raise InputError("valid must be True or False in each bin, and True in some")
+        raise InputError(f"{what} must be True or False in each bin, and True in some")
     return mask.astype(bool)
+
+
+def _read_ranges(ranges: Any, points: Floats, *, scaled: bool) -> Floats:
+    """Return the two ends of each coordinate."""
+    lowest, highest = points.min(axis=1), points.max(axis=1)
+    if ranges is None and not scaled:
+        return np.column_stack([lowest, highest + (lowest == highest)])
+    given = as_floats((0, 1) if ranges is None else ranges, "ranges")
+    if given.shape not in ((2,), (1, 2), (len(points), 2)) or not np.isfinite(given).all():
+        raise InputError("ranges must be one (low, high), or one for each coordinate")
+    ends = np.broadcast_to(given, (len(points), 2))
+    for i, (low, high) in enumerate(ends):
+        slack = 1e-6 * (high - low)  # Coordinates may come from a single-precision file.
+        if not (low < high and low - slack <= lowest[i] and highest[i] <= high + slack):
+            raise InputError(
+                f"coordinate {i} runs from {lowest[i]:g} to {highest[i]:g} in the valid bins, "
+                f"which is not within its range, {low:g} to {high:g}"
+            )
+    return np.array(ends)
 
 
 def _read_coordinates(coordinates: Any, axes: Sequence[Axis], valid: Bools) -> Floats:

@@ -110,6 +110,15 @@ transfer = _all(
         metavar="HISTOGRAM",
         help="A variable of the transfer factor in each bin.  [default: the axes]",
     ),
+    click.option(
+        "--coordinate-range",
+        "ranges",
+        type=(float, float),
+        multiple=True,
+        metavar="LOW HIGH",
+        help="What polynomials are laid over: once for all coordinates, or once for each.  "
+        "[default: their span]",
+    ),
 )
 
 fix = click.option(

@@ -24,7 +24,7 @@ def take_job(options: dict[str, Any], **further: Any) -> Job:
     if own.get("fail") is not None:
         return TransferJob(**common, **own, **further)
     if any(own.values()):
-        raise InputError("--known, --fail-signal, --valid and --coordinate need --fail")
+        raise InputError("--known, --fail-signal, --valid and --coordinate(-range) need --fail")
     return Job(**common, **further)
 
 
@@ -43,6 +43,7 @@ class TransferJob(Job):
     fail_signal: str | None = None
     valid: str | None = None
     coordinates: Sequence[str] = ()
+    ranges: Sequence[tuple[float, float]] = ()
 
     @cached_property
     def _categories(self) -> dict[str, Histogram]:
@@ -64,6 +65,10 @@ class TransferJob(Job):
     def _builder(self) -> Callable[..., Any]:
         """`transfer_factor`, with all but the factor and the signal."""
         refuse_repeats((" ".join(pair) for pair in self.known), "--known")
+        for phrase in (a for a, _ in self.known if a != NONE):
+            self._require_regions(phrase, "--known", "")
+        if len(self.signals) == 1:
+            self._require_regions(self.signals[0], "--signal", ", or the option once for each")
         in_pass = {
             name: {f"{a} {b}": self.piece(a, name) for a, b in self.known if a != NONE} or None
             for name in self.histograms
@@ -75,10 +80,23 @@ class TransferJob(Job):
             self._categories.get(self.fail) or self._histogram(self.fail, "--fail"),
             coordinates=[self._histogram(c, "--coordinate").values for c in self.coordinates]
             or None,
+            ranges=self.ranges or None,
             background=(in_pass, in_fail),
             valid=self._histogram(self.valid, "--valid").values if self.valid else None,
             blind=self.blind,
         )
+
+    def _require_regions(self, phrase: str, option: str, other_way: str) -> None:
+        """Refuse one histogram for several pass regions, which share no events."""
+        first, *others = self.histograms
+        if others and isinstance(self.piece(phrase, first), Histogram):
+            source: Any = read_source(phrase)
+            if None in source:
+                raise InputError(
+                    f"{option} {phrase} is one histogram, and would count in each of the pass "
+                    f"regions {', '.join(self.histograms)}: give one that has them as "
+                    f"categories{other_way}"
+                )
 
     def _histogram(self, phrase: str, option: str) -> Histogram:
         if phrase.isidentifier() or not isinstance(found := self._in_fail(phrase), Histogram):

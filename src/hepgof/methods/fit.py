@@ -12,6 +12,13 @@ from hepgof.axes import Axis
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.fitting.minuit import Deviance, held_by_bound, migrad
 from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
+from hepgof.methods.predictions import (
+    blind_backgrounds,
+    by_sample,
+    negative_rates,
+    signal_samples,
+    transfer_factor,
+)
 from hepgof.methods.result import TRANSIENT, Deferred, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.models.channel import Blind, Channel
@@ -19,8 +26,16 @@ from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
 
 
+class _Lazy:
+    """A dataclass whose fields may be `Deferred`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        return found.value if isinstance(found, Deferred) else found
+
+
 @dataclass(frozen=True, eq=False)
-class ChannelFit:
+class ChannelFit(_Lazy):
     """One channel's data and fitted prediction, as flat arrays.
 
     Attributes
@@ -36,6 +51,11 @@ class ChannelFit:
         the events in narrow bins.
     factor
         In a pass region, the transfer factor in each bin, with NaN in those that are not valid.
+    samples
+        The prediction of each sample, signals included; they add up to `expected`. None in a
+        file of format 1.
+    signals
+        The names of the `samples` that are a signal, or that a parameter of interest scales.
 
     Examples
     --------
@@ -56,6 +76,8 @@ class ChannelFit:
     background: Floats | None
     positions: Floats | None
     factor: Floats | None = field(default=None, metadata=since(2))
+    samples: dict[str, Floats] | None = field(default=None, metadata=since(2))
+    signals: tuple[str, ...] = field(default=(), metadata=since(2))
 
     @property
     def holds_points(self) -> bool:
@@ -83,7 +105,7 @@ class ChannelFit:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class FitResult(Result):
+class FitResult(_Lazy, Result):
     """A fit to the observed data.
 
     Attributes
@@ -115,6 +137,10 @@ class FitResult(Result):
         The floating parameters that ended at one of their bounds, except factors that
         rest at 0 because their Poisson constraint counted nothing. Their `errors` are
         only a curvature, and tables leave them out.
+    blind_background
+        For each histogram with blind bins, the background in all of those together, and its
+        error from the covariance. That takes an envelope's best member as given, and is None
+        where the fit gives none. The Poisson spread of the hidden count is not in it.
 
     Examples
     --------
@@ -139,11 +165,10 @@ class FitResult(Result):
     notes: tuple[str, ...]
     provenance: Provenance
     at_bound: tuple[str, ...] = field(default=(), metadata=since(2))
+    blind_background: dict[str, tuple[float, float | None]] = field(
+        default_factory=dict, metadata=since(2)
+    )
     cost: Deviance | None = field(default=None, metadata=TRANSIENT)
-
-    def __getattribute__(self, name: str) -> Any:
-        found = super().__getattribute__(name)
-        return found.value if isinstance(found, Deferred) else found
 
     @cached_property
     def minuit(self) -> Any:
@@ -168,7 +193,7 @@ class FitResult(Result):
         return {name: channel.histogram() for name, channel in self.channels.items()}
 
     def tables(self) -> list[Table]:
-        """Return the table of the parameters."""
+        """Return the table of the parameters, and that of the background in any blind bins."""
         words = dict.fromkeys(self.at_bound, "at bound") | dict.fromkeys(self.fixed, "fixed")
         rows = [
             (
@@ -182,7 +207,19 @@ class FitResult(Result):
         missing = ["A dash: the likelihood is flat, or not parabolic there."] * (
             any(error is None and name not in words for name, error in self.errors.items())
         )
-        return [Table("Fit", ("parameter", "value", "error"), rows, heading, missing)]
+        table = Table("Fit", ("parameter", "value", "error"), rows, heading, missing)
+        return [table, self._blind_table()] if self.blind_background else [table]
+
+    def _blind_table(self) -> Table:
+        rows = [
+            (name, str(self.channels[name].blind.sum()), rounded(x, error), rounded(error, error))
+            for name, (x, error) in self.blind_background.items()
+        ]
+        notes = ["The errors take the best member as given."] * bool(self.choice)
+        if any(error is None for _, error in self.blind_background.values()):
+            notes.append("A dash: the prediction rests on an empty bin, or the fit leaves it open.")
+        columns = ("channel", "bins", "background", "error")
+        return Table("Predicted in the blind bins", columns, rows, notes=notes)
 
 
 def fit(
@@ -267,6 +304,9 @@ def summarise(
         channels=channel_fits(problem, point),
         notes=later(partial(_notes, problem, point, spread)),
         at_bound=_resting(problem, point),
+        blind_background=later(partial(blind_backgrounds, problem, point, spread))
+        if problem.blind.any()
+        else {},
         provenance=provenance("fit", problem, minimizer=minimizer),
         cost=record.cost,
     )
@@ -298,17 +338,19 @@ def channel_fits(problem: Problem, point: Floats) -> dict[str, ChannelFit]:
             variances=part.likelihood.variances(part.observed),
             background=background[bins] if problem.poi else None,
             positions=part.likelihood.positions(part.observed),
-            factor=_transfer_factor(problem, part, point),
+            factor=transfer_factor(problem, part, point),
+            samples=_samples(problem, part, point),
+            signals=signal_samples(problem, part),
         )
         for part, bins in zip(problem.parts, problem.cells.values(), strict=True)
     }
 
 
-def _transfer_factor(problem: Problem, part: Channel, point: Floats) -> Floats | None:
-    if not part.transfer:
-        return None
-    valid = problem.support.used[problem.cells[part.name]] | part.blind
-    return np.where(valid, problem.rates_of(part, part.transfer)(point[None]).total[0], np.nan)
+def _samples(problem: Problem, part: Channel, point: Floats) -> Any:
+    """Put off templates, which may be many. A user's function could change in the meantime."""
+    templates = all(each.fusion is not None for term in part.terms for each in term.factors)
+    compute = partial(by_sample, problem, part, point)
+    return Deferred(compute) if templates or problem.large else compute()
 
 
 def _held(problem: Problem, point: Floats, resting: Collection[str]) -> Iterator[str]:
@@ -347,6 +389,7 @@ def describe(
     if others := [name for name in resting if name not in problem.pois]:
         notes.append(f"at a bound: {listed(others)}")
     notes += _held(problem, point, resting)
+    notes += negative_rates(problem, point)
     if picks := problem.picks(point):
         notes.append(
             "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())

@@ -10,6 +10,7 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import FitError
 from hepgof.fitting.covariance import Covariance, is_costly, one_variance
+from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import ObservedFit
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.models.channel import Channel
@@ -79,6 +80,23 @@ class Uncertainties:
         matrix, known = self._among(self._active)
         matrix[~known] = matrix[:, ~known] = np.nan
         return matrix
+
+    def propagated(self, gradient: Floats) -> float | None:
+        """Return the linear error of a function of the point, with the best members as given.
+
+        A parameter that rests at its bound without a parabola, as the yield of an empty bin does,
+        is held. There is no error if nothing else is left, or if the fit leaves the function open.
+        """
+        problem, known = self.problem, self._covariance.known
+        felt = (gradient != 0) & problem.support.free & problem.active(self.record.point)
+        held = felt & ~known & at_bound(problem, self.record.best.values, problem.observed)[0]
+        (columns,) = (felt & ~held).nonzero()
+        if not known[columns].all() or (held.any() and not columns.size):
+            return None
+        if not columns.size:
+            return 0.0
+        slopes = gradient[columns]
+        return math.sqrt(max(slopes @ self._covariance.among(columns) @ slopes, 0.0))
 
     def remarks(self) -> list[str]:
         """Say why a parameter of interest has no error."""

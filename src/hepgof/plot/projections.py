@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from hepgof.arrays import Floats, as_floats
-from hepgof.builders.transfer import FAIL
+from hepgof.builders.backgrounds import NAME
+from hepgof.builders.regions import ESTIMATED
 from hepgof.errors import InputError, unknown
 from hepgof.methods.fit import ChannelFit, FitResult
 from hepgof.plot.canvas import axes, colour, legend, panel_below, text
 from hepgof.plot.view import View, fit_of, pick_channel
+
+MOST_LAYERS = 5
+"""More backgrounds than these cannot be told apart: the smallest are drawn as one."""
 
 
 class Projection:
@@ -39,6 +43,7 @@ class Projection:
             variances=None if whole.variances is None else self(whole.variances),
             background=None if whole.background is None else self(whole.background),
             factor=None,
+            samples=None,
         )
 
     def __call__(self, values: Any) -> Floats:
@@ -97,7 +102,8 @@ def projection(
     """Draw the data over the stacked prediction along one axis, with the residuals below.
 
     Blind bins are left out of the data and of the prediction alike. The residuals are the
-    plain significances of the sums, without regard to the fit.
+    plain significances of the sums, without regard to the fit. A sample that is negative hangs
+    below 0, and a line then shows the whole prediction.
 
     Parameters
     ----------
@@ -120,29 +126,53 @@ def projection(
     fit = fit_of(result)
     seen = Projection(fit, channel, axis, at)
     view, ax = seen.view, axes(ax)
-    lower, below = panel_below(ax, "Residual"), np.zeros(view.used.size)
-    for (label, ink), values in _layers(fit, seen.name).items():
-        above = below + view.grouped(seen(values)) * view.scale
-        ax.stairs(above, view.edges, baseline=below, fill=True, color=colour(ink), label=label)
-        below = above
+    lower = panel_below(ax, "Residual")
+    depth = _stack(ax, view, {key: seen(x) for key, x in _layers(fit.channels[seen.name]).items()})
     view.draw_data(ax)
     view.draw_residuals(lower, view.residuals(seen.channel.expected), colour(0))
     view.finish(ax, lower)
+    if depth < 0 and ax.get_yscale() == "linear":
+        ax.set_ylim(bottom=1.1 * depth)
     legend(ax, seen.title)
     return ax
 
 
-def _layers(fit: FitResult, name: str) -> dict[tuple[str, int], Floats]:
-    """Split a channel's prediction from the bottom up, by label and number of the colour."""
-    channel = fit.channels[name]
+def _layers(channel: ChannelFit) -> dict[tuple[str, int], Floats]:
+    """Split a channel's prediction from the bottom up, by label and number of the colour.
+
+    The smallest background is lowest, and the signals are one layer on top.
+    """
     background = channel.expected if channel.background is None else channel.background
-    layers = {("Background", 0): background}
-    free = [f"{FAIL}.yield[{i}]" for i in range(background.size)]
-    if (name == FAIL or channel.factor is not None) and fit.values.keys() >= {*free}:
-        factor = 1.0 if channel.factor is None else np.nan_to_num(channel.factor)
-        carried = factor * np.array([fit.values[each] for each in free])
-        layers = {("Known", 2): background - carried, ("Data-driven", 0): carried}
-    signal = channel.expected - background
-    layers["Signal" + " (negative)" * bool(signal.sum() < 0), 1] = signal
+    samples = {n: x for n, x in (channel.samples or {}).items() if n not in channel.signals}
+    names = sorted(samples, key=lambda name: -abs(samples[name]).sum())
+    kept = names if len(names) <= MOST_LAYERS else names[: MOST_LAYERS - 1]
+    rest = ("Other", MOST_LAYERS) if kept else ("Background", 0)
+    layers = {rest: background - sum(samples[name] for name in kept)}
+    titles = {NAME: "Known" if ESTIMATED in samples else "Background", ESTIMATED: "Data-driven"}
+    for i, name in reversed([*enumerate(kept)]):
+        # The second colour is the signal's.
+        layers[titles.get(name) or text(name), i + (i > 0)] = samples[name]
+    layers["Signal", 1] = channel.expected - background
     # What is left of a difference of equal numbers is no layer.
     return {key: x for key, x in layers.items() if abs(x).max() > 1e-9 * channel.expected.max()}
+
+
+def _stack(ax: Any, view: View, layers: dict[tuple[str, int], Floats]) -> float:
+    """Stack what is positive upwards from 0, and what is negative downwards. Return the depth."""
+    top = bottom = np.zeros(view.used.size)
+    for (label, ink), values in layers.items():
+        heights = view.grouped(values) * view.scale
+        base = np.where(heights < 0, bottom, top)
+        name = label + " (negative)" * bool(heights.sum() < 0)
+        ax.stairs(
+            base + heights,
+            view.edges,
+            baseline=base,
+            fill=True,
+            color=colour(ink),
+            label=name,
+        )
+        top, bottom = top + np.maximum(heights, 0), bottom + np.minimum(heights, 0)
+    if bottom.any():
+        ax.stairs(top + bottom, view.edges, baseline=None, color="black", label="Prediction")
+    return float(bottom.min())

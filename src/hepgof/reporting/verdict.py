@@ -195,10 +195,10 @@ def _of_limit(result: Limit) -> Finding:
 
 
 def _of_gof(result: GofResult) -> Iterator[Finding]:
-    if result.pvalue is None:
-        yield Finding("look", "The goodness of fit has no p-value from toys.")
-    elif result.fit.ndof <= 0 and abs(result.fit.deviance) < DEVIANCE_TIE:
+    if result.fit.ndof <= 0 and abs(result.fit.deviance) < DEVIANCE_TIE:
         yield Finding("look", "The fit leaves no degree of freedom, so the model is not tested.")
+    elif result.pvalue is None:
+        yield Finding("look", "The goodness of fit has no p-value from toys.")
     else:
         verb = "describes" if result.pvalue > THRESHOLD else "does not describe"
         text = f"The model {verb} the data: p = {result.pvalue:.2g} for all tests together."

@@ -121,7 +121,8 @@ class Grid:
         if variables != (dimensions := len(self.ranges)):
             advice = (
                 f": give an order for each, as in Polynomial({(1,) * dimensions}), multiply one "
-                "shape for each, or project the histogram, as in h.project(0)"
+                "shape for each, or project the histogram, as in h.project(0); for a family, pass "
+                f"dimensions={dimensions}"
             )
             raise InputError(
                 f"{shape} has {variables} variable{'s' * (variables > 1)}, and the data have "

@@ -6,13 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from hepgof.arrays import Floats, Ints
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.axes import Axis
+from hepgof.errors import InputError
 from hepgof.shapes.base import Curve, Grid, Shape, Values, gauss_legendre
 from hepgof.shapes.product import Product
 
 SLICES = 30
 """The most slices that a start is taken from: enough for any smooth shape."""
+
+DEGENERATE = 1e-12
+"""A singular value this far below the largest is rounding, in a matrix with balanced scales."""
+
+
+class UndeterminedError(InputError):
+    """A shape has more parameters than the bins can tell apart, and so has any that contains it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +62,17 @@ class Mesh(Grid):
         positions = lower[:, None] + widths[:, None] * (1 + nodes[picks]) / 2
         return positions, (weights[picks] / 2).prod(axis=0) * self.volumes * self.factor
 
+    def lay(self, shape: Shape) -> Curve:
+        """Lay a shape whose parameters the visible bins determine."""
+        curve = self.place(shape)
+        if (counts := _determined(curve, self.visible))[0] < counts[1]:
+            raise UndeterminedError(
+                f"the bins that are valid and not blind determine only {counts[0]} of the "
+                f"{counts[1]} parameters of {shape}: lower its order. A variable needs more "
+                "distinct values than its order, and may not repeat another"
+            )
+        return curve
+
     def place(self, shape: Shape) -> Curve:
         """Lay a shape with a free yield."""
         return self._multivariate(shape).on(self)
@@ -72,6 +91,25 @@ class Mesh(Grid):
         return self.axes[dimension].edges, self._indices[dimension], None
 
 
+def _determined(curve: Curve, visible: Bools) -> tuple[int, int]:
+    """Return the rank of the Jacobian of the parameters that only these bins see, and its rows."""
+    specs = curve.parameters
+    own = [not (p.fixed or p.constraint or p.origin or p.name in curve.shared) for p in specs]
+    # A start may be a special point, at which a coefficient of 0 hides another parameter.
+    moved = [
+        min(p.start + 0.01 * (2 + np.sin(i)) * p.unit * free, (p.start + p.high) / 2)
+        for i, (p, free) in enumerate(zip(specs, own, strict=True))
+    ]
+    with np.errstate(all="ignore"):
+        slopes = curve(np.array([moved])).first[0][own][:, visible] if any(own) else np.empty(0)
+    if not (slopes.size and np.isfinite(slopes).all()):
+        return 0, 0
+    for axis in (1, 0):
+        slopes = slopes / (abs(slopes).max(axis=axis, keepdims=True) + np.finfo(float).tiny)
+    sizes = np.linalg.svd(slopes, compute_uv=False)
+    return int((sizes > DEGENERATE * sizes[0]).sum()), len(slopes)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Ratios(Mesh):
     """Bins in which a shape is a ratio: its value at one point, which multiplies `factor`.
@@ -80,17 +118,19 @@ class Ratios(Mesh):
     ----------
     coordinates
         The point of each bin, ``(dimensions, bins)``. Their number need not be that of the axes.
+    ends
+        The range of each coordinate, ``(dimensions, 2)``.
     """
 
     coordinates: Floats
+    ends: Floats
 
     relative = True
 
-    @cached_property
+    @property
     def ranges(self) -> Floats:
-        """[0, 1] for a coordinate that lies within it; otherwise its smallest and largest value."""
-        ends = [(z.min(), z.max()) for z in self.coordinates]
-        return np.array([(0, 1) if 0 <= a <= b <= 1 else (a, b + (a == b)) for a, b in ends], float)
+        """The two ends of each coordinate."""
+        return self.ends
 
     @property
     def volumes(self) -> Floats:
@@ -103,7 +143,7 @@ class Ratios(Mesh):
 
     def lay(self, shape: Shape) -> Curve:
         """Return the ratio in each bin, started where it takes `factor` to the counts."""
-        return Relative(self.place(shape), self.volumes * self.factor)
+        return Relative(super().lay(shape), self.volumes * self.factor)
 
     def slices(self, dimension: int) -> tuple[Floats, Ints, Floats | None]:
         """Cut along one coordinate, into slices of equal width."""

@@ -14,6 +14,7 @@ from hepgof.models.description import MAX_PARAMETERS
 from hepgof.models.model import compiled
 from hepgof.models.problem import Problem
 from hepgof.shapes import Shape
+from hepgof.shapes.mesh import UndeterminedError
 
 SIZES = range(11)
 """The numbers of parameters that a family's shapes are tried with."""
@@ -163,6 +164,8 @@ class Orders:
 
     def _within_sizes(self, entry: Entry) -> Entry | None:
         problem, sizes = entry.problem, self._sizes
+        if sizes and isinstance(problem, UndeterminedError):
+            self._ends.append(entry.order)
         if not sizes or not isinstance(problem, Problem):
             return entry
         if (size := _size(problem)) < sizes[0]:

@@ -1,0 +1,93 @@
+"""What a fit predicts: for each sample, and in the bins that are blind."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from hepgof.arrays import Bools, Floats
+from hepgof.methods.uncertainties import Uncertainties
+from hepgof.models.channel import Channel
+from hepgof.models.likelihoods.poisson import POISSON
+from hepgof.models.problem import Problem
+from hepgof.models.regions import Region, build_regions
+from hepgof.models.terms import Term
+
+ROUNDING = 1e-6
+"""Beside the largest of some fitted rates, a smaller share than this counts as 0."""
+
+
+def by_sample(problem: Problem, part: Channel, point: Floats) -> dict[str, Floats]:
+    """Return what each sample of a channel expects."""
+    terms = defaultdict(list)
+    for term in _present(problem, part, point):
+        terms[term.name].append(term)
+    return {
+        name: _alone(problem, part, own).rates.total(point[None])[0] for name, own in terms.items()
+    }
+
+
+def signal_samples(problem: Problem, part: Channel) -> tuple[str, ...]:
+    """Name a channel's signals. Those of a workspace are known only by their strength."""
+    pois = {*problem.pois}
+    own = (t for t in part.terms if t.role == "signal" or not pois.isdisjoint(t.parameters))
+    return tuple(dict.fromkeys(term.name for term in own))
+
+
+def transfer_factor(problem: Problem, part: Channel, point: Floats) -> Floats | None:
+    """Return the factor of a pass region, with NaN in the bins that are not valid."""
+    if not part.transfer:
+        return None
+    valid = problem.support.used[problem.cells[part.name]] | part.blind
+    return np.where(valid, problem.rates_of(part, part.transfer)(point[None]).total[0], np.nan)
+
+
+def blind_backgrounds(
+    problem: Problem, point: Floats, spread: Uncertainties
+) -> dict[str, tuple[float, float | None]]:
+    """Return the background in the blind bins of each histogram, and its propagated error."""
+    found, pois = {}, [problem.index[name] for name in problem.pois]
+    without = point[None].copy()
+    without[:, pois] = 0
+    for part in problem.parts:
+        terms = [term for term in _present(problem, part, point) if term.role != "signal"]
+        if terms and part.blind.any() and part.likelihood.counts and part.size == part.cells:
+            region, gradient = _alone(problem, part, terms), np.zeros(without.shape)
+            rates, pull_back = region.rates.linearise(without, region.slots)
+            pull_back(part.blind[None].astype(float), gradient)
+            gradient[:, pois] = 0
+            found[part.name] = float(rates[0] @ part.blind), spread.propagated(gradient[0])
+    return found
+
+
+def negative_rates(problem: Problem, point: Floats) -> Iterator[str]:
+    """Say where a fit went below 0, which the likelihood forbids only for a visible bin's sum."""
+    expected = problem.objective.expected(point[None])[0] if problem.blind.any() else None
+    for part in problem.parts:
+        factor = transfer_factor(problem, part, point)
+        if factor is not None and (bins := _negative(np.nan_to_num(factor)).sum()):
+            yield (
+                f"the transfer factor of {part.name} is negative in {bins} bin(s): check the known "
+                "samples, or use Bernstein or ExpPolynomial, which stay above 0"
+            )
+        if expected is not None and part.likelihood.counts:
+            own = _negative(expected[problem.cells[part.name]]) & part.blind[: part.cells]
+            if own.any():
+                yield f"the prediction is negative in {own.sum()} blind bin(s) of {part.name}"
+
+
+def _negative(values: Floats) -> Bools:
+    return np.asarray(values < -ROUNDING * abs(values).max())
+
+
+def _present(problem: Problem, part: Channel, point: Floats) -> Iterator[Term]:
+    """Yield a channel's terms, and of an envelope only those of the member at `point`."""
+    for term in part.terms:
+        if not term.member or point[problem.index[term.member.choice]] == term.member.position:
+            yield replace(term, member=None)
+
+
+def _alone(problem: Problem, part: Channel, terms: Iterable[Term]) -> Region:
+    """Compile some terms as a region, where a parameter for each bin needs no square Jacobian."""
+    return build_regions([replace(part, terms=tuple(terms), likelihood=POISSON)], problem.index)[0]
