@@ -174,5 +174,6 @@ def _stack(ax: Any, view: View, layers: dict[tuple[str, int], Floats]) -> float:
         )
         top, bottom = top + np.maximum(heights, 0), bottom + np.minimum(heights, 0)
     if bottom.any():
-        ax.stairs(top + bottom, view.edges, baseline=None, color="black", label="Prediction")
+        whole = np.where(view.used, top + bottom, np.nan)
+        ax.stairs(whole, view.edges, baseline=None, color="black", label="Prediction")
     return float(bottom.min())
