@@ -32,7 +32,8 @@ def pyhf_model(spec, backend="jax", optimizer="scipy"):
 
 def toy_row(case, spec):
     """Return the row of the toys of `gof`, beside the peers' refits."""
-    model = hepgof.from_pyhf(spec)
+    # As a ``pyhf.Model`` it has the default bounds that the peers apply.
+    model = hepgof.from_pyhf(*pyhf_model(spec, "numpy"))
     best = hepgof.fit(model).values
     start, (pdf, _) = list(best.values()), pyhf_model(spec)
     datasets, minima = model.sample(best, 500), {}
