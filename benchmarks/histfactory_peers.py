@@ -65,7 +65,9 @@ def toy_row(case, spec):
         ]
         row.note(agreement("pyhf", excess))
     # NextStat keeps its toys to itself, so the fit to the data is compared.
-    point = [best[n if n in best else _alias(n)] for n in theirs.parameter_names()]
+    # It also lists a parameter of interest that is on no sample.
+    named = zip(theirs.parameter_names(), observed.parameters, strict=True)
+    point = [best.get(name, best.get(_alias(name), own)) for name, own in named]
     return row.note(agreement("NextStat", 2 * (observed.nll - theirs.nll(point))))
 
 
