@@ -6,8 +6,11 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 
-RETURNED = 0.2
-"""A restart that has gone back all but this share of the way is in the old valley."""
+RETURNED = 0.05
+"""A restart that has gone back all but this share of the way is in the old valley.
+
+At 0.2 about one toy in 700 of a workspace with one-sided nuisances lost a lower minimum.
+"""
 
 
 class Rival(NamedTuple):
