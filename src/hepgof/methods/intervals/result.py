@@ -16,6 +16,9 @@ from hepgof.methods.result import TRANSIENT, Provenance, Result, since
 from hepgof.tables import Table, error_text, failure_table, interval, rounded
 from hepgof.toys.pvalues import ONE_SIGMA, require_level
 
+CLEAR = 3
+"""A p-value this many Monte-Carlo errors from a level is not on that side of it by chance."""
+
 
 @dataclass(frozen=True)
 class Breakdown:
@@ -112,14 +115,15 @@ class ScanResult(Result):
         Their ends are the roots of the envelope at the chi-square quantile of `cl`, or
         bounds. A loaded result holds the roots for 0.6827, 0.95 and 0.9545, and
         interpolates between its points for other levels. With toys, the ends are where
-        the toys' p-value crosses ``1 - cl``.
+        the toys' p-value crosses ``1 - cl``, and a gap that their noise could have made is closed.
         """
         rise = rise_for(cl)
         if self.toy_pvalues is not None:
             if 1 - cl <= 1 / (self.provenance.settings["toys"] + 1):
                 raise InputError(f"a level of {cl:g} needs more than {1 / (1 - cl):.0f} toys")
-            points, pvalues, _ = self._toys(self.toy_pvalues)
-            return interpolated_segments(points, _sigmas(pvalues) - math.sqrt(rise), self.bounds)
+            points, pvalues, errors = self._toys(self.toy_pvalues)
+            found = interpolated_segments(points, _sigmas(pvalues) - math.sqrt(rise), self.bounds)
+            return _joined(found, points[pvalues + CLEAR * errors < 1 - cl])
         for level, stretches in self.solved:
             if math.isclose(level, cl, abs_tol=1e-9):
                 return stretches
@@ -171,7 +175,7 @@ class ScanResult(Result):
         # The error of the p-value, in standard deviations at this level.
         noise = math.sqrt(np.mean(errors[pair] ** 2) * math.pi / 2) * math.exp(level**2 / 2)
         # The slope is taken between the nearest points that are clearly off the level.
-        clear = (abs(excess) > 3 * noise).nonzero()[0]
+        clear = (abs(excess) > CLEAR * noise).nonzero()[0]
         low, high = max(clear[clear < right], default=0), min(clear[clear >= right], default=-1)
         slope = abs(excess[high] - excess[low]) / (x[high] - x[low])
         # Across a jump or a wide gap, the end may lie anywhere.
@@ -277,6 +281,17 @@ def rise_for(cl: float) -> float:
 def _sigmas(pvalues: Floats) -> Floats:
     """Return two-sided p-values in standard deviations, in which they are nearly straight."""
     return np.asarray(np.sqrt(special.chdtri(1, np.clip(pvalues, 1e-15, 1))))
+
+
+def _joined(stretches: list[Segment], excluded: Floats) -> list[Segment]:
+    """Join the `stretches` between which none of the `excluded` points lies."""
+    joined = stretches[:1]
+    for each in stretches[1:]:
+        if ((joined[-1].high <= excluded) & (excluded <= each.low)).any():
+            joined.append(each)
+        else:
+            joined[-1] = Segment(joined[-1].low, each.high)
+    return joined
 
 
 def interpolated_segments(
