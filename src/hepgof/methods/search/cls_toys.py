@@ -1,7 +1,8 @@
 """CLs by toys: one weighted set serves the background and every tested strength.
 
 Half of the toys have no signal, and half have signals of several strengths. The small tail of a
-signal lies where the background toys are many, so their weights give it precisely. Toys that
+signal lies where the background toys are many, so their weights give it precisely. If the data
+lie below those, some toys have a negative signal, which takes them there. Toys that
 cannot be weighted are drawn anew at each strength, from the same random numbers.
 """
 
@@ -15,8 +16,9 @@ from scipy import interpolate, special
 from hepgof.arrays import Floats
 from hepgof.errors import FitError
 from hepgof.methods.search.cls import SIGMAS, SMALLEST, Asymptotic, Tails, q_tilde
+from hepgof.methods.search.hypotheses import Search
 from hepgof.methods.search.strength_toys import StrengthToys
-from hepgof.toys.densities import weighable
+from hepgof.toys.densities import log_densities, weighable
 from hepgof.toys.distinct import worths
 from hepgof.toys.importance import Mixture, weighted_tail
 from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed, upper_bound
@@ -34,6 +36,12 @@ CLOSE = 1e-3, 0.03
 
 CLOSE_UNWEIGHTED = 0.07
 """Each strength then costs new toys, and the limits are good to only 3%."""
+
+DEFICIT = 1.5
+"""Beyond this many standard deviations, under 7% of the background toys reach a deficit."""
+
+DEPTHS = np.append(0, np.geomspace(0.1, 100, 200))
+"""The negative signals that are tried on a deficit, in standard deviations, 4% apart."""
 
 
 class _Sample(NamedTuple):
@@ -114,9 +122,10 @@ class ByToys:
         if weighable(search.problem):
             sigma = min(formulae.asimov.span(1.0)[1], *near)
             strengths = np.array([sigma, 2 * sigma, max(search.best, sigma / 2), *near])
-            points = np.vstack([search.null.values, q_tilde(formulae.observed, strengths)[1]])
-            shares = np.append(strengths.size, np.ones(strengths.size))
-            self.mixture, self._own = Mixture(search.problem, points, shares), toys / strengths.size
+            others = np.vstack([q_tilde(formulae.observed, strengths)[1], _deficits(search, sigma)])
+            points = np.vstack([search.null.values, others])
+            shares = np.append(len(others), np.ones(len(others)))
+            self.mixture, self._own = Mixture(search.problem, points, shares), toys / len(others)
 
     def __call__(self, strengths: Floats) -> Tails:
         """Return CLs at each of `strengths`."""
@@ -236,6 +245,24 @@ class ByToys:
         sample = _Sample(rises, signal, background, worth, doubt, np.repeat([0.0, 1.0], self.toys))
         order = np.argsort(rises, kind="stable")
         return sample.take(order[~failed[order]])
+
+
+def _deficits(search: Search, sigma: float) -> Floats:
+    """Return the negative signal that best describes a `DEFICIT` in the data, and half of it."""
+    problem, null = search.problem, search.null.values
+    if search.best > 0 or not all(part.likelihood.counts for part in problem.parts):
+        return null[:0]
+    points = null.repeat(DEPTHS.size, axis=0)
+    points[:, search.column] = -sigma * DEPTHS
+    # Toys and their densities alike take a negative rate as 0. An undefined one rules a point out.
+    with np.errstate(invalid="ignore"):
+        densities = log_densities(problem, problem.observed, points)[0]
+    best = int(np.nan_to_num(densities, nan=-np.inf).argmax())
+    if not densities[best] > densities[0] + DEFICIT**2 / 2:
+        return null[:0]
+    found = points[[best, best]]
+    found[1, search.column] /= 2
+    return found
 
 
 def _apart(wanted: Floats, known: Floats | Sequence[float], share: float) -> Floats:

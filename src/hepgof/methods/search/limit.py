@@ -13,10 +13,13 @@ from hepgof.errors import InputError
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.search.cls import SIGMAS, Asymptotic
 from hepgof.methods.search.cls_toys import ByToys
-from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
+from hepgof.methods.search.hypotheses import FEW_COUNTED, FEW_EVENTS, Search
 from hepgof.methods.search.wording import cls_text, limit_text
 from hepgof.models.channel import Blind
+from hepgof.models.problem import Problem
 from hepgof.tables import Table, error_text
+from hepgof.toys.densities import weighable
+from hepgof.toys.distinct import countable
 from hepgof.toys.importance import FEWEST_EFFECTIVE
 from hepgof.toys.pvalues import require_level
 from hepgof.toys.runner import Running, check_toys
@@ -28,6 +31,12 @@ ACCURACY = np.array([0.01, 0.03, 0.03, 0.01, 0.03, 0.03])
 
 PLAIN_ACCURACY = np.array([0.03, np.inf, np.inf, 0.03, np.inf, np.inf])
 """The same for toys that cannot be weighted, of which the bands would need 25 times as many."""
+
+SMALL_BINS, SMALL_PARAMETERS = 10, 10
+"""Up to these sizes a limit by toys takes about a second, so a rough formula is not worth it."""
+
+FEW_SMEARED = 50
+"""Normal constraints smear the steps between counts, and make toys dearer, as none repeats."""
 
 BANDS = tuple(f"expected {each:+.0f} sigma" if each else "expected median" for each in SIGMAS)
 
@@ -169,7 +178,8 @@ def upper_limit(
         As for `fit`.
     toys
         The number of toys without signal, and of those with; 0 for the asymptotic formulae.
-        By default those are used unless the search has fewer than 15 effective events. Then
+        By default those are used unless the search has fewer than 15 effective events, or
+        in a model of at most 10 bins and 10 parameters 100 (50 with normal constraints). Then
         there are 4000 toys, or up to 100,000 if the limits need them to be good to 1% and
         the bands to 3%. The result's ``method`` says which it was.
     parameter
@@ -313,10 +323,21 @@ def hypotest(
 def _choose(search: Search, toys: int | None, typical: float) -> tuple[int, tuple[str, ...]]:
     """Return the number of toys to start with, and the notes for the heading."""
     notes, events = search.notes, search.effective_events(typical)
-    if events >= FEW_EVENTS or toys:
+    if toys or events >= _fewest(search.problem):
         return toys or 0, notes
     notes = (f"{events:.2g} effective events are too few for the asymptotic formulae", *notes)
     return DEFAULT_TOYS if toys is None else 0, notes
+
+
+def _fewest(problem: Problem) -> int:
+    """Return the effective events from which the formulae are the default.
+
+    The steps between counts make them 6% too strong at 15 events, 3% at 50 and 2% at 100.
+    """
+    small = problem.bins <= SMALL_BINS and problem.support.free.sum() <= SMALL_PARAMETERS
+    if not (small and weighable(problem)):
+        return FEW_EVENTS
+    return FEW_COUNTED if countable(problem) else FEW_SMEARED
 
 
 def _enough(toys: int, shortfall: float) -> int:
