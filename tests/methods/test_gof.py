@@ -96,7 +96,7 @@ def test_prior_toys_and_minuit_toys_agree_with_the_default():
         ({"tests": {"ks": np.dot}}, "is taken"),
         ({"tests": np.subtract}, "one number"),
         ({"tests": lambda n, nu: np.nan}, "not finite"),
-        ({"toys": 10**8}, "the limit is"),
+        ({"toys": 5 * 10**7}, "the limit is"),
     ],
 )
 def test_bad_tests_are_explained(options, message):

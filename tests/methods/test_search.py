@@ -155,7 +155,7 @@ def test_a_mass_scan_with_nuisances_and_an_envelope():
         ),
         (lambda: bump_hunt(falling(), [900, 901]), InputError, "at a mass of 900"),
         (lambda: bump_hunt(falling(), []), InputError, "masses must be"),
-        (lambda: bump_hunt(falling(), toys=10**8), InputError, "the limit is"),
+        (lambda: bump_hunt(falling(), toys=5 * 10**7), InputError, "the limit is"),
         (
             lambda: hepgof.mass_scan(lambda m: counting(99, 9, m), [80, 99]),
             InputError,
