@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 from functools import cache
 from typing import Any
 
@@ -68,29 +67,38 @@ def rounded(value: float | None, error: float | None, digits: int = 0) -> str:
     return f"{value:.{max(-last, 0)}f}"
 
 
-def supported(value: float, error: float | None, text: str) -> str:
-    """Cut `text`, which writes `value`, at the first digit of its Monte-Carlo `error`.
+def supported(value: float, error: float, width: float = math.inf) -> str:
+    """Write `value` down to the first digit of its Monte-Carlo `error`, in at most four digits.
+
+    Those are counted from the `width` of an interval that it ends, if that is smaller.
 
     Examples
     --------
     >>> from hepgof.tables import supported
-    >>> supported(3.1416, 0.2, "3.14"), supported(3.1416, 0.0002, "3.14")
-    ('3.1', '3.14')
+    >>> supported(3.1416, 0.2), supported(3.1416, 0.004), supported(3.1416, 0)
+    ('3.1', '3.142', '3.142')
     """
-    if not error or not value or not math.isfinite(value + error):
-        return text
-    last = min(_exponent(error, 1), _exponent(value, 1))
+    if not value or not math.isfinite(value + error):
+        return f"{value:.3g}"
     # `rounded` ends at the second digit of what it is given.
-    cut = rounded(value, 10.0 ** (last + 1))
-    written = Decimal(text) if "." in text else Decimal(text).normalize()
-    return cut if last >= int(written.as_tuple().exponent) else text
+    return rounded(value, 10.0 ** (_last_digit(value, error, width) + 1))
 
 
-def error_text(value: float | None, error: float | None) -> str:
-    """Write the Monte-Carlo error of `value` to one digit, unless it lies past the fourth."""
+def error_text(value: float | None, error: float | None, width: float = math.inf) -> str:
+    """Write the Monte-Carlo error of `value` to one digit, unless that lies past those printed."""
     if value is None or error is None:
         return "-"
-    return "negligible" if error <= 1e-4 * abs(value) else f"{float(f'{error:.1g}'):g}"
+    if not error or (
+        math.isfinite(value + error) and _exponent(error, 1) < _last_digit(value, error, width)
+    ):
+        return "negligible"
+    return f"{float(f'{error:.1g}'):g}"
+
+
+def _last_digit(value: float, error: float, width: float) -> int:
+    """Return the power of ten at which `supported` ends."""
+    fourth = _exponent(min(abs(value), width), 4) - 3
+    return min(max(_exponent(error, 1), fourth), _exponent(value, 1)) if error else fourth
 
 
 def _exponent(value: float, digits: int) -> int:
@@ -103,17 +111,11 @@ def measured(value: float, error: float | None) -> str:
     return rounded(value, error) + ("" if error is None else f" +- {rounded(error, error)}")
 
 
-def interval(
-    ends: tuple[float, float] | None, digits: int = 2, errors: Sequence[float] = (0, 0)
-) -> str:
-    """Format an interval, rounded by half its width.
-
-    Each end keeps at least `digits`, if its Monte-Carlo error in `errors` supports them.
-    """
+def interval(ends: tuple[float, float] | None, digits: int = 2) -> str:
+    """Format an interval, rounded by half its width. Each end keeps at least `digits`."""
     if ends is None:
         return "-"
-    texts = (rounded(end, (ends[1] - ends[0]) / 2, digits) if end else "0" for end in ends)
-    low, high = map(supported, ends, errors, texts)
+    low, high = (rounded(end, (ends[1] - ends[0]) / 2, digits) if end else "0" for end in ends)
     return f"[{low}, {high}]"
 
 

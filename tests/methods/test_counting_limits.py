@@ -8,6 +8,7 @@ from scipy import optimize, stats
 
 import hepgof
 from hepgof.shapes import Floating
+from hepgof.tables import error_text, supported
 
 
 def counting(background, seen, signal=1.0, scale=None):
@@ -72,3 +73,16 @@ def test_only_a_gap_that_the_toys_resolve_splits_an_interval():
 
     (whole,), (first, second) = segments(0.005), segments(0.001)
     assert whole == (first.low, second.high)
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "width", "texts"),
+    [
+        (3.9621, 0.004, np.inf, ("3.962", "0.004")),
+        (10.123, 0.02, np.inf, ("10.12", "0.02")),
+        (1.2812, 0.00014, np.inf, ("1.281", "negligible")),
+        (1000.0123, 0.002, 0.05, ("1000.012", "0.002")),
+    ],
+)
+def test_a_value_ends_at_the_digit_of_its_error(value, error, width, texts):
+    assert (supported(value, error, width), error_text(value, error, width)) == texts

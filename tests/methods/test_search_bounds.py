@@ -54,10 +54,11 @@ def test_cls_is_never_zero(spec, strength):
 
 
 def test_data_beyond_the_toys_keep_the_expected_numbers():
+    model = hepgof.measurements([-6.0], errors=1)
     for method in (hepgof.hypotest, hepgof.upper_limit):
-        found = method(counting(0, 10, 30), toys=2000)
+        found = method(model, toys=2000, workers=1)
         assert found.observed is None
-        assert found.expected[2] == pytest.approx(method(counting(0, 10, 30)).expected[2], rel=0.2)
+        assert found.expected[2] == pytest.approx(method(model).expected[2], rel=0.2)
         assert "2000" in found.notes[0]
 
 

@@ -107,7 +107,7 @@ def test_toys_that_cannot_be_weighted_still_give_limits_with_errors():
 
 @pytest.mark.parametrize(
     ("value", "error", "text"),
-    [(3.1416, 0.2, "3.1"), (2.9957, 0.0, "3.00"), (1234.0, 300, "1200"), (1234.0, 0.1, "1230")],
+    [(3.1416, 0.2, "3.1"), (2.9957, 0.0, "2.996"), (1234.0, 300, "1200"), (1234.0, 0.1, "1234")],
 )
 def test_only_supported_digits_are_printed(value, error, text):
     assert limit_text(value, error) == text

@@ -48,7 +48,8 @@ def scan(result: ScanResult, *, ax: Any = None) -> Any:
     ax.margins(x=0)
     ax.set_xlabel(text(result.parameter))
     ax.set_ylabel(r"$-2\,\Delta\ln L$" + " + penalty" * bool(result.curves))
-    legend(ax, loc="upper center", frameon=True)
+    title = None if result.toy_pvalues is None else "Intervals from toys (Feldman-Cousins)"
+    legend(ax, title, loc="upper center", frameon=True)
     return ax
 
 

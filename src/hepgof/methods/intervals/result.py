@@ -13,7 +13,7 @@ from hepgof.methods.intervals.calibration import Calibration
 from hepgof.methods.intervals.curve import ProfileCurve, Segment
 from hepgof.methods.intervals.members import MemberFit
 from hepgof.methods.result import TRANSIENT, Provenance, Result, since
-from hepgof.tables import Table, error_text, failure_table, interval, rounded
+from hepgof.tables import Table, error_text, failure_table, interval, rounded, supported
 from hepgof.toys.pvalues import ONE_SIGMA, require_level
 
 CLEAR = 3
@@ -246,16 +246,16 @@ class ScanResult(Result):
                 rows.append((f"{100 * cl:.4g}%", "-", str(error)))
                 continue
             bounded = any(end in self.bounds for stretch in stretches for end in stretch)
-            errors = [[self._end_error(end, cl) for end in stretch] for stretch in stretches]
-            ends = " and ".join(
-                interval(stretch, errors=own)
-                for stretch, own in zip(stretches, errors, strict=True)
-            )
-            remarks = ["ends at a bound"] * bounded
-            outer = (stretches[0].low, errors[0][0]), (stretches[-1].high, errors[-1][1])
-            if texts := [error_text(end, error) for end, error in outer if error]:
-                remarks.append("Monte-Carlo error " + " and ".join(texts))
-            rows.append((f"{100 * cl:.4g}%", ends, "; ".join(remarks)))
+            remarks, texts = ["ends at a bound"] * bounded, list(map(interval, stretches))
+            if self.toy_pvalues is not None:
+                outer = stretches[0].low, stretches[-1].high
+                width = outer[1] - outer[0]
+                errors = {end: self._end_error(end, cl) for each in stretches for end in each}
+                written = {end: supported(end, error, width) for end, error in errors.items()}
+                texts = [f"[{written[low]}, {written[high]}]" for low, high in stretches]
+                if stated := [error_text(end, errors[end], width) for end in outer if errors[end]]:
+                    remarks.append("Monte-Carlo error " + " and ".join(stated))
+            rows.append((f"{100 * cl:.4g}%", " and ".join(texts), "; ".join(remarks)))
         heading = [
             f"best value {rounded(self.best, self._error)}"
             + ", at its bound" * (self.parameter in self.fit.at_bound),

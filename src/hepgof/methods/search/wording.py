@@ -3,7 +3,7 @@
 import math
 
 from hepgof.arrays import Floats
-from hepgof.tables import number, rounded, supported
+from hepgof.tables import number, supported
 from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
 
 
@@ -28,10 +28,10 @@ def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
 
 
 def limit_text(value: float | None, error: float | None = None) -> str:
-    """Write a limit to three digits, or to fewer if its Monte-Carlo `error` leaves no more."""
+    """Write a limit to three digits, or to those that its Monte-Carlo `error` supports."""
     if value is None or error is None or not math.isfinite(value):
         return "-" if value is None else f"{float(f'{value:.3g}'):g}"
-    return supported(value, error, rounded(value, abs(value), 3))
+    return supported(value, error)
 
 
 def cls_text(value: float | None, bound: bool = False, error: float | None = None) -> str:
