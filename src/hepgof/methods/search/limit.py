@@ -322,7 +322,8 @@ def hypotest(
 
 def _choose(search: Search, toys: int | None, typical: float) -> tuple[int, tuple[str, ...]]:
     """Return the number of toys to start with, and the notes for the heading."""
-    notes, events = search.notes, search.effective_events(typical)
+    notes = tuple(dict.fromkeys((*search.notes, *search.lifted(typical))))
+    events = search.effective_events(typical)
     if toys or events >= _fewest(search.problem):
         return toys or 0, notes
     notes = (f"{events:.2g} effective events are too few for the asymptotic formulae", *notes)
