@@ -13,7 +13,7 @@ from hepgof.errors import FitError, InputError
 from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.search import profile
 from hepgof.methods.search.hypotheses import Search
-from hepgof.methods.search.lookalikes import lookalikes
+from hepgof.methods.search.scouts import mixture_for
 from hepgof.methods.search.tail import WeightedToys, estimate, statistic_at
 from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.translation import translate
@@ -63,12 +63,15 @@ class Background:
     ----------
     searches, masses
         The search at some positions in a list of that many masses. The rest get NaN.
+    stream
+        Sets these toys apart from others with the same seed.
     """
 
     searches: Mapping[int, Search]
     masses: int
     seed: int
     running: Running
+    stream: tuple[int, ...] = ()
 
     @property
     def weighable(self) -> bool:
@@ -87,6 +90,14 @@ class Background:
             return self.weighted(aims, None, most)[0]
         except FitError:
             return None
+
+    def alone(self, aim: Aim, most: int) -> WeightedToys | None:
+        """Return weighted toys that are fitted only at the mass of `aim`, and so cost little."""
+        assert aim.mass is not None
+        stream = *self.stream, 4, aim.mass
+        single = Background({0: self.searches[aim.mass]}, 1, self.seed, self.running, stream)
+        found = single.beyond(np.empty((0, 1)), [Aim(aim.level)], most)
+        return found and found.at(0)
 
     def weighted(
         self, aims: Sequence[Aim], toys: int | None, most: int
@@ -121,9 +132,13 @@ class Background:
         single = sum(aim.mass is not None for aim in aims)
         for mass, search in self.searches.items():
             own = [aim for aim in aims if aim.mass in (None, mass)]
-            groups = [lookalikes(search, aim.level) for aim in own]
+            found = [
+                mixture_for(search, aim.level, self.seed, (*self.stream, 3, mass, i), self.running)
+                for i, aim in enumerate(own)
+            ]
+            groups = [points for points, _ in found]
             parts = [1 / (len(self.searches) if aim.mass is None else single) for aim in own]
-            shares = [np.full(len(g), p / len(g)) for g, p in zip(groups, parts, strict=True)]
+            shares = [part * each for (_, each), part in zip(found, parts, strict=True)]
             mixtures.append(Mixture(search.problem, np.vstack(groups), np.concatenate(shares)))
             totals.append(sum(parts))
         signals = (1 - BACKGROUND_SHARE) * np.array(totals) / sum(totals)
@@ -139,6 +154,7 @@ class Background:
 
     def _run(self, task: "_Toys", toys: int, stream: Sequence[int]) -> dict[str, Floats]:
         block = min(each.problem.block for each in self.searches.values())
+        stream = *self.stream, *stream
         found = run_toys(task, toys, self.seed, block, stream, **self.running).stacked
         samples = np.full((toys, self.masses), np.nan)
         samples[:, [*self.searches]] = found["statistics"]

@@ -12,11 +12,13 @@ from hepgof.arrays import Floats, as_floats, require, require_finite
 from hepgof.builders.combine import ModelLike, require_same_data
 from hepgof.errors import FitError, InputError
 from hepgof.methods.result import provenance
-from hepgof.methods.search.discovery import Aim, Background, check_weighted, may_weight
+from hepgof.methods.search.discovery import Z_ERROR, Aim, Background, check_weighted, may_weight
 from hepgof.methods.search.hypotheses import Search
 from hepgof.methods.search.limit import limit_of
 from hepgof.methods.search.mass_scan_result import MassScan
+from hepgof.methods.search.significance import MOST_WEIGHTED as MOST_LOCAL
 from hepgof.methods.search.significance import Significance, significance_of
+from hepgof.methods.search.tail import WeightedToys
 from hepgof.models.channel import Blind
 from hepgof.toys.pvalues import require_few_failed, require_level
 from hepgof.toys.runner import MAX_KEPT, Running, check_flags, check_toys
@@ -48,8 +50,9 @@ def mass_scan(
     Each background-only toy is refitted at every mass. The global p-value is the share
     whose largest statistic reaches that of the data. With few events the local p-values come
     from the toys too. Where plain toys run out, further ones are drawn with a signal at any
-    of the masses, and weighted to stand for background alone. If the toys still fall short of
-    the data, the p-value is a bound. A mass that fails is a row with its reason.
+    of the masses, and weighted to stand for background alone. The largest excess, and any mass
+    that those leave with a bound, then get weighted toys of their own. If the toys still fall
+    short of the data, the p-value is a bound. A mass that fails is a row with its reason.
 
     Parameters
     ----------
@@ -153,7 +156,7 @@ def mass_scan(
     reasons |= {i: str(error) for i, error in errors.items()}
     settings: dict[str, Any] = {"cl": cl, "masses": values.tolist()}
     settings |= {"parameter": parameter} if parameter else {}
-    return MassScan(
+    result = MassScan(
         values,
         None if hidden else row(statistics),
         None if hidden else row({i: each.best for i, each in searches.items()}),
@@ -173,6 +176,22 @@ def mass_scan(
             if hidden
             else None
         ),
+    )
+    if further and count is None:
+        return replace(result, local_weighted=_local_toys(result, background))
+    return result
+
+
+def _local_toys(result: MassScan, background: Background) -> tuple[WeightedToys | None, ...]:
+    """Return toys of their own for the largest excess, and for each mass that has only a bound.
+
+    The toys of the scan are spread over all masses, so few of them serve any one.
+    """
+    short, levels = result.local_is_bound, np.asarray(result.statistics)
+    short[result.best] |= result.local_z_errors[result.best] > Z_ERROR
+    return tuple(
+        background.alone(Aim(float(level), i), MOST_LOCAL) if short[i] else None
+        for i, level in enumerate(levels)
     )
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -40,6 +41,8 @@ class MassScan(Result):
         ``q0`` for each plain background-only toy and mass, and how many were not fitted.
     weighted
         The weighted toys, if any were run: their ``samples`` and ``log_weights``.
+    local_weighted
+        For each mass, the weighted toys that were run for its local p-value alone, or None.
     limits
         The `Limit` at each mass; empty if they were not asked for.
     reasons
@@ -75,6 +78,7 @@ class MassScan(Result):
     confident: bool = field(default=False, metadata=since(2))
     weighted: WeightedToys | None = field(default=None, metadata=since(2))
     expected_z_errors: Floats | None = field(default=None, metadata=since(2))
+    local_weighted: tuple[WeightedToys | None, ...] = field(default=(), metadata=since(2))
 
     derived = (
         *("local_pvalues", "local_z", "local_z_errors", "local_is_bound", "best_mass"),
@@ -88,17 +92,32 @@ class MassScan(Result):
         ),
     )
 
-    def _estimate(self, mass: int | None) -> Estimate | None:
-        """Return the p-value from toys at one mass, or for None the global one."""
+    def _estimate(self, mass: int | None, level: float | None = None) -> Estimate | None:
+        """Return the p-value of the data, or of `level`, at one mass, or for None at any."""
         if self.statistics is None or not (len(self.samples) or self.weighted):
             return None
-        observed = float(self.statistics[self.best if mass is None else mass])
+        if level is None:
+            level = float(self.statistics[self.best if mass is None else mass])
         plain, weighted = statistic_at(self.samples, mass), self.weighted and self.weighted.at(mass)
-        return estimate(plain, self.failed, weighted, observed, self.confident)
+        return estimate(plain, self.failed, weighted, level, self.confident)
+
+    def _local_at(self, mass: int) -> Estimate | None:
+        if self.statistics is None or not (found := self._estimate(mass)):
+            return None
+        level = float(self.statistics[mass])
+        if self.local_weighted and (own := self.local_weighted[mass]):
+            alone = estimate(np.empty(0), 0, own, level)
+            if alone.weighted and alone.effective > found.effective:
+                return alone
+        # What is rare at any mass is at least as rare at this one.
+        anywhere = self._estimate(None, level) if found.is_bound else None
+        if anywhere and anywhere.pvalue < found.pvalue:
+            return found._replace(pvalue=anywhere.pvalue)
+        return found
 
     @cached_property
     def _local(self) -> list[Estimate | None]:
-        return [self._estimate(i) if sparse else None for i, sparse in enumerate(self.sparse)]
+        return [self._local_at(i) if sparse else None for i, sparse in enumerate(self.sparse)]
 
     @property
     def local_pvalues(self) -> Floats | None:
@@ -196,8 +215,10 @@ class MassScan(Result):
 
     def pooled(self, runs: Sequence[Self]) -> Self:
         """Return the result with the toys of all `runs`, and the limits of the first."""
+        local = zip_longest(*(run.local_weighted for run in runs))
         return replace(
             self,
+            local_weighted=tuple(map(WeightedToys.joined, local)),
             samples=np.vstack([run.samples for run in runs]),
             failed=sum(run.failed for run in runs),
             weighted=WeightedToys.joined([run.weighted for run in runs]),
