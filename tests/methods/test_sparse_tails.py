@@ -21,7 +21,7 @@ def model_at(mass, extra=(4, 2)):
 def test_no_toy_dominates_the_tail():
     runs = [
         hepgof.significance(model_at(131), toys=4000, weighted=True, seed=i, workers=1)
-        for i in range(8)
+        for i in range(24)
     ]
     z, errors = np.array([(each.z, each.z_error) for each in runs]).T
     assert errors.max() < 1.6 * errors.min()

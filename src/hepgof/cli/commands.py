@@ -218,19 +218,22 @@ def _across(job: Any, masses: Any, **settings: Any) -> Any:
 @_strength
 @options.masses("Scan the peak's mass, and give the global p-value.")
 @options.toys(None, AUTOMATIC)
+@click.option(
+    "--weighted/--plain",
+    default=None,
+    help="The kind of toys.  [default: weighted once plain ones run out; plain with --toys]",
+)
 @options.output
 @_method
-def significance(job: Any, masses: Any, toys: int | None, parameter: str | None) -> Any:
+def significance(job: Any, masses: Any, toys: int | None, **settings: Any) -> Any:
     """Give the significance of an excess.
 
     On blind data it gives the significance that is expected at a strength of 1.
     """
     if masses:
-        return _across(
-            job, masses, limits=False, toys="auto" if toys is None else toys, parameter=parameter
-        )
+        return _across(job, masses, limits=False, toys="auto" if toys is None else toys, **settings)
     return hepgof.significance(
-        job.model(), toys=toys, parameter=parameter, fixed=job.fixed, **job.toy_options
+        job.model(), toys=toys, fixed=job.fixed, **settings, **job.toy_options
     )
 
 

@@ -29,6 +29,7 @@ def _toys(
     *,
     bound: bool = False,
     weights: Mapping[str, Floats] = {},
+    outlined: str | None = None,
 ) -> Any:
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
@@ -36,14 +37,15 @@ def _toys(
     ax, edges = axes(ax), np.histogram_bin_edges(finite, 40)
     for i, (name, values) in enumerate(samples.items()):
         counts = np.histogram(values, edges, weights=weights.get(name))[0]
-        mplhep.histplot(
-            counts, edges, ax=ax, histtype="fill", alpha=0.6, color=colour(i), label=name
-        )
+        style: dict[str, Any] = {"histtype": "fill", "alpha": 0.6}
+        if name == outlined:
+            style = {"histtype": "step", "linewidth": 2, "yerr": False}
+        mplhep.histplot(counts, edges, ax=ax, color=colour(i), label=name, **style)
     if observed is not None:
         name = f"Data, p {'<' if bound else '='} {pvalue:.2g}"
         ax.axvline(observed, color="black", linewidth=2, label=name)
     ax.set_xlabel(label)
-    ax.set_ylabel("Toys")
+    ax.set_ylabel("Probability per bin" if weights else "Toys")
     ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
     ax.locator_params(axis="x", nbins=5)
     legend(ax, loc="upper right", frameon=True, edgecolor="none", framealpha=0.9)
@@ -160,7 +162,7 @@ def comparison(result: Comparison, *, ax: Any = None) -> Any:
 def significance(result: Significance, *, ax: Any = None) -> Any:
     """Draw the discovery statistic of the toys, without the signal and with it.
 
-    Weighted toys are drawn with their weights, scaled to the number of toys with signal.
+    With weighted toys, both are drawn as probabilities.
 
     Examples
     --------
@@ -172,19 +174,24 @@ def significance(result: Significance, *, ax: Any = None) -> Any:
     """
     observed, pvalue, bound = result.statistic, result.pvalue, result.is_bound
     samples, weights = {"Background only": result.samples}, {}
+    signal, outlined = result.signal_samples, "With signal"
     if toys := result.weighted:
         name = "Background only, weighted"
-        shown = toys.samples <= max(1.3 * (observed or 0), result.signal_samples.max(initial=1))
-        scale = (result.signal_samples.size or toys.samples.size) / toys.samples.size
+        shown = toys.samples <= max(1.3 * (observed or 0), signal.max(initial=1))
         samples = {name: toys.samples[shown]}
-        weights[name] = scale * np.exp(toys.log_weights[shown])
-    if result.signal_samples.size:
-        samples["With signal"] = result.signal_samples
-    ax = _logarithmic(_toys(ax, samples, observed, pvalue, "$q_0$", bound=bound, weights=weights))
-    if toys:
-        # Down to below the tail, with room for the legend in proportion.
-        top, bottom = ax.get_ylim()[1], max(min(0.5, (pvalue or 1e-9) * 10), 1e-100)
-        ax.set_ylim(bottom, top * (top / bottom) ** 0.25)
+        weights[name] = np.exp(toys.log_weights[shown]) / toys.samples.size
+        weights[outlined] = np.ones(signal.size) / signal.size
+    if signal.size:
+        samples[outlined] = signal
+    ax = _toys(
+        ax, samples, observed, pvalue, "$q_0$", bound=bound, weights=weights, outlined=outlined
+    )
+    if not toys:
+        return _logarithmic(ax)
+    # Down to below the tail, with room for the legend in proportion.
+    bottom = max(min(1e-4, (pvalue or 1e-9) / 100), 1e-100)
+    ax.set_ylim(bottom, bottom**-0.35)
+    ax.set_yscale("log")
     return ax
 
 

@@ -14,8 +14,8 @@ from hepgof.arrays import Bools, Floats
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.tail import Estimate, WeightedToys, estimate, statistic_at, z_value
-from hepgof.methods.search.wording import limit_text, z_text
-from hepgof.tables import Table, interval, number
+from hepgof.methods.search.wording import limit_text, pvalue_texts, z_text
+from hepgof.tables import Table, number
 
 ENOUGH = 10
 """With fewer toys than this beyond the data, a file of format 1 counts up-crossings."""
@@ -287,8 +287,11 @@ class MassScan(Result):
             return [*self.notes]
         if not (found := self._estimate(None)):
             return [self.excess, "no global p-value: it needs toys", *self.notes]
+        pvalue, ends = pvalue_texts(found.pvalue, found.interval)
+        if self.method != "toys":
+            pvalue = number(self.global_pvalue, 2)
         overall = (
-            f"global p {'<' if self.global_is_bound else '='} {self.global_pvalue:.2g}, by "
-            f"{self.method}; {interval(found.interval)} from {found.basis}, {found.failed} failed"
+            f"global p {'<' if self.global_is_bound else '='} {pvalue}, by "
+            f"{self.method}; {ends} from {found.basis}, {found.failed} failed"
         )
         return [self.excess, overall, *self.notes]

@@ -20,9 +20,9 @@ from hepgof.methods.search.cls import SMALLEST
 from hepgof.methods.search.discovery import Aim, Background, check_weighted, may_weight
 from hepgof.methods.search.hypotheses import RatioToys, Search
 from hepgof.methods.search.tail import Estimate, WeightedToys, estimate
-from hepgof.methods.search.wording import z_text
+from hepgof.methods.search.wording import pvalue_texts, z_text
 from hepgof.models.channel import Blind
-from hepgof.tables import Table, interval, number
+from hepgof.tables import Table, number
 from hepgof.toys.pvalues import require_few_failed
 from hepgof.toys.runner import Running, check_toys
 
@@ -33,6 +33,9 @@ DEFAULT_TOYS = 20_000
 MOST_WEIGHTED = 40_000
 SIGNAL_TOYS = 2000
 """These find the median significance to 0.03."""
+
+FEWEST_FOR_MEDIAN = 5
+"""Fewer toys all fall below the median more than 5% of the time."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,14 +153,19 @@ class Significance(Result):
     def expected_error(self) -> float | None:
         """The Monte-Carlo standard error of `expected`, from the toys with and without signal."""
         low, middle, high = map(self._expected, (-1, 0, 1))
-        if not (low and middle and high) or middle.z_error is None:
+        if not (low and middle and high) or middle.z_error is None or self.expected_is_bound:
             return None
         return math.hypot(middle.z_error, (high.z - low.z) / 2)
 
     @property
     def expected_is_bound(self) -> bool:
         """Whether the toys fall short of `expected_statistic`, so that `expected` is a bound."""
-        return found.is_bound if (found := self._expected()) else False
+        middle, high = self._expected(), self._expected(1)
+        if not (middle and high):
+            return False
+        # A z of 0 has no error to show that the toys cannot tell it from a larger one.
+        unsure = high.is_bound or self.signal_samples.size < FEWEST_FOR_MEDIAN
+        return middle.is_bound or (middle.z == 0 and unsure)
 
     @property
     def expected_signal(self) -> str:
@@ -199,8 +207,8 @@ class Significance(Result):
             z = z_text(self.z, self.is_bound, self.z_error)
             heading.append(f"{z} ({self.method}), q0 = {self.statistic:.3f}")
             if found := self._observed:
-                pvalue = "< " * found.is_bound + number(found.pvalue, 2)
-                rows.append((found.basis, pvalue, interval(found.interval, 2), z))
+                pvalue, ends = pvalue_texts(found.pvalue, found.interval)
+                rows.append((found.basis, "< " * found.is_bound + pvalue, ends, z))
             if not (rows and self.reason):
                 tiny = (self.asymptotic_pvalue or 0) < SMALLEST
                 pvalue = f"< {SMALLEST:g}" if tiny else number(self.asymptotic_pvalue, 3)
@@ -211,6 +219,11 @@ class Significance(Result):
             heading.append(f"expected at {self.expected_signal}: {z} ({basis})")
         heading += self.fit.notes if self.fit else self.notes
         notes = [each for each in (self.reason, self.expected_reason) if each]
+        if self.statistic == 0:
+            notes.append(
+                "There is no excess, so z is 0 with any number of events. The formula's p-value "
+                "is then 0.5 by convention, and that of toys is 1."
+            )
         if self.is_bound or self.expected_is_bound:
             level = 95 if self.confident else 63
             why = "Too few weighted toys count" if self.weighted else "No toy reaches"

@@ -67,6 +67,8 @@ class Estimate(NamedTuple):
         The toys that reach the data; if weighted, how many of equal weight they are worth.
     toys, failed
         How many toys it comes from, and how many of those could not be fitted.
+    unused
+        How many weighted toys were run, if they are worth too few to be used.
     """
 
     pvalue: float
@@ -76,6 +78,7 @@ class Estimate(NamedTuple):
     toys: int
     failed: int
     weighted: bool = False
+    unused: int = 0
 
     @property
     def is_bound(self) -> bool:
@@ -99,7 +102,10 @@ class Estimate(NamedTuple):
         """The toys, in words."""
         if self.weighted:
             return f"{self.toys} weighted toys, worth {self.effective:.0f} in the tail"
-        return f"{self.toys} toys"
+        plain = f"{self.toys} toy{'s' * (self.toys != 1)}"
+        if self.unused:
+            return f"{plain} without signal; {self.unused} weighted are worth too few"
+        return plain
 
 
 def estimate(
@@ -113,16 +119,22 @@ def estimate(
 
     If the weights have degenerated and no plain toy reaches `observed`, it is their bound.
     """
-    beyond = int(np.count_nonzero(plain >= observed - DEVIANCE_TIE))
+    beyond, unused = int(np.count_nonzero(plain >= observed - DEVIANCE_TIE)), 0
     # Every toy reaches a statistic of 0, which weights would only blur.
     if weighted and observed > 0:
         found = weighted_tail(weighted.samples, weighted.log_weights, observed)
-        if found.sound and found.effective > beyond:
+        toys = weighted.samples.size + weighted.failed
+        if not found.sound:
+            unused = toys
+        elif found.effective > beyond:
             p, error, effective = found
-            ends, toys = (p - error, min(p + error, 1)), weighted.samples.size + weighted.failed
+            ends = p - error, min(p + error, 1)
             return Estimate(p, error, ends, effective, toys, weighted.failed, True)
     if not plain.size:
-        return Estimate(1.0, None, (0.0, 1.0), 0, failed, failed)
+        return Estimate(1.0, None, (0.0, 1.0), 0, failed, failed, unused=unused)
     p, ends = pvalue_or_bound(plain, observed, confident), tail(plain, observed, failed=failed)[1]
     spread = math.sqrt(p * (1 - p) / (plain.size + 1)) if beyond else None
-    return Estimate(p, spread, ends, beyond, plain.size + failed, failed)
+    # The binomial error vanishes if every toy reaches the data, though the next might not.
+    if beyond == plain.size and observed > 0:
+        spread = p - ends[0]
+    return Estimate(p, spread, ends, beyond, plain.size + failed, failed, unused=unused)

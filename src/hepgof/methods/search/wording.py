@@ -21,6 +21,23 @@ def z_text(z: float | None, bound: bool = False, error: float | None = None) -> 
     return f"z = {z:.{decimals}f} +- {error:.{decimals}f}"
 
 
+def pvalue_texts(pvalue: float, ends: tuple[float, float]) -> tuple[str, str]:
+    """Write a p-value from toys and its interval alike, down to the first digit of its error."""
+
+    def exponent(value: float) -> int:
+        return int(f"{value:.1e}".partition("e")[2])
+
+    first = exponent(pvalue)
+    last = min(first - 1, exponent((ends[1] - ends[0]) / 2 or pvalue))
+    # Below 1e-4, as in the "g" format, a power of ten spares the zeros.
+    power, suffix = (first, f"e{first:+03d}") if first < -4 else (0, "")
+    value, low, high = (
+        f"{each / 10.0**power:.{power - last}f}{suffix}" if each else "0"
+        for each in (pvalue, *ends)
+    )
+    return value, f"[{low}, {high}]"
+
+
 def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
     """Write the p-value from toys, or its upper bound if none of them reaches the data."""
     pvalue = pvalue_or_bound(samples, observed) if samples.size else None
