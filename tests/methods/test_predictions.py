@@ -86,15 +86,15 @@ def test_a_negative_blind_bin_is_stated():
 
 
 @pytest.mark.parametrize("options", [{"blind": True}, {"signal": {"a": 3}}])
-def test_a_fit_that_tests_nothing_has_no_pvalue(options):
+def test_a_fit_that_tests_nothing_says_so(options):
     result = hepgof.gof(hepgof.abcd(16, 50, 100, 500, **options), toys=40)
-    assert result.pvalue is None
-    assert all(t.pvalue is None for tests in result.channels.values() for t in tests.values())
-    assert "no degree of freedom" in result["saturated"].reason
+    assert result.untested
+    assert "the model is not tested" in str(result)
 
 
 def test_a_bound_leaves_something_to_test():
     signal = hepgof.Sample(([10], [0, 1]), scale=hepgof.Floating(1, 0, 5))
     result = hepgof.gof([([100], [0, 1]), signal], ([60], [0, 1]), toys=200)
     assert result.ndof == 0
+    assert not result.untested
     assert result.pvalue < 0.01

@@ -9,7 +9,7 @@ from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.methods.fit import FitResult
 from hepgof.methods.fit_many import ManyFits
 from hepgof.methods.gof.outliers import ManyRejections, Rejection
-from hepgof.methods.gof.result import TOO_GOOD, GofResult
+from hepgof.methods.gof.result import TOO_GOOD, UNTESTED, GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import HypothesisTest, Limit
@@ -20,7 +20,6 @@ from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import UNFITTED, Selection
 from hepgof.tables import interval, listed, measured, number, rounded
-from hepgof.toys.pvalues import DEVIANCE_TIE
 
 THRESHOLD = 0.05
 LARGE_PULL = 2.0
@@ -195,8 +194,8 @@ def _of_limit(result: Limit) -> Finding:
 
 
 def _of_gof(result: GofResult) -> Iterator[Finding]:
-    if result.fit.ndof <= 0 and abs(result.fit.deviance) < DEVIANCE_TIE:
-        yield Finding("look", "The fit leaves no degree of freedom, so the model is not tested.")
+    if result.untested:
+        yield Finding("look", UNTESTED)
     elif result.pvalue is None:
         yield Finding("look", "The goodness of fit has no p-value from toys.")
     else:

@@ -29,18 +29,15 @@ from hepgof.methods.gof.statistics import (
 )
 from hepgof.methods.intervals.members import DENSE
 from hepgof.methods.result import provenance
-from hepgof.methods.selection.pairs import quality
 from hepgof.models.channel import Blind, Channel
 from hepgof.models.fingerprint import fingerprint
 from hepgof.models.likelihoods.sampling import Uniforms
 from hepgof.models.problem import Problem
 from hepgof.toys.blocks import Outcome
-from hepgof.toys.pvalues import DEVIANCE_TIE, require_few_failed
+from hepgof.toys.pvalues import require_few_failed
 from hepgof.toys.runner import MAX_KEPT, Running, check_flags, check_toys, run_toys
 
 PULL_TIE = 0.005
-
-UNTESTED = "no p-value: the fit leaves no degree of freedom, and so nothing to test"
 
 
 def gof(
@@ -65,9 +62,6 @@ def gof(
 
     In a channel with several axes, KS and AD compare the projections on each axis, the runs
     are counted along every row and column, and the windows are rectangles.
-
-    A fit that has no degree of freedom and meets the data exactly tests nothing. No toys are then
-    thrown, and every p-value is None.
 
     Parameters
     ----------
@@ -120,10 +114,6 @@ def gof(
     for test, values in observed.values.items():
         if not np.isfinite(values).all():
             raise InputError(f"the statistic {test!r} is not finite on the data")
-    # Without a degree of freedom, a bound can still keep the fit from the data.
-    met = problem.saturable and quality(problem, record.best, problem.observed)[0] < DEVIANCE_TIE
-    untested = met and problem.ndof(record.point) <= 0
-    toys = 0 if untested else toys
     pulls = tester.pulls(problem.observed, observed.expected)
     task = _Toys(tester, record.best.values, pulls, Precision.named(minimizer), prior)
     outcome = run_toys(task, toys, seed, problem.block, **running) if toys else None
@@ -132,8 +122,6 @@ def gof(
 
     fit = summarise(problem, record, minimizer)
     totals, channels = _tests(tester, observed, outcome, fit.ndof, failed)
-    if untested:
-        totals, channels = _untested(totals), {c: _untested(x) for c, x in channels.items()}
     ranks = np.array(
         [
             outcome.summed[key] if outcome else np.zeros(problem.bins, np.intp)
@@ -238,13 +226,6 @@ def _tests(
         for i, part in enumerate(tester.channels[name], 1):
             channels[part.name][name] = assess(name, values[0, i], samples[i], failed)
     return totals, channels
-
-
-def _untested(tests: Mapping[str, Test]) -> dict[str, Test]:
-    return {
-        name: test if test.statistic is None else Test(test.statistic, reason=UNTESTED)
-        for name, test in tests.items()
-    }
 
 
 def _along(

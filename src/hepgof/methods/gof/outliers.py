@@ -159,6 +159,7 @@ def reject_outliers(
     record = fit_observed(reduced, start=found.fitted.values[0])
     fit = summarise(reduced, record)
     channels = {p.name: replace(fit.channels[p.name], blind=p.blind) for p in problem.parts}
+    notes = describe(problem, record.point, fit.errors)
     samples = rule.toys(record.best.values, toys, seed, running)
     pvalue, ends = (
         tail(samples, found.badness[0], failed=toys - samples.size, tie=1e-9)
@@ -172,7 +173,7 @@ def reject_outliers(
         pvalue,
         ends,
         toys - samples.size,
-        replace(fit, channels=channels, notes=describe(problem, record.point, fit.errors)),
+        replace(fit, channels=channels, notes=notes, blind_background={}),
         rule.provenance("reject_outliers", toys, seed),
     )
 

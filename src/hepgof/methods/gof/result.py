@@ -20,6 +20,8 @@ TOO_GOOD = 0.01
 FEW = 10
 """A residual with fewer toys beyond it than this is also judged by the Poisson tail."""
 
+UNTESTED = "The fit leaves no degree of freedom, so the model is not tested."
+
 
 @dataclass(frozen=True, eq=False)
 class Test:
@@ -173,6 +175,11 @@ class GofResult(Result):
         return self.fit.ndof
 
     @property
+    def untested(self) -> bool:
+        """Whether the fit has no degree of freedom, and so meets the data whatever they are."""
+        return self.ndof <= 0 and abs(self.fit.deviance) < DEVIANCE_TIE
+
+    @property
     def data_deviance(self) -> float | None:
         """The part of the saturated statistic that comes from the bins."""
         total = self.tests.get("saturated", Test()).statistic
@@ -304,7 +311,7 @@ class GofResult(Result):
         size = f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom"
         if all(each.holds_events for each in self.fit.channels.values()):
             size = f"{sum(each.observed.sum() for each in self.fit.channels.values()):.0f} events"
-        return [size, toys, *self.fit.notes]
+        return [size, toys, *[UNTESTED] * self.untested, *self.fit.notes]
 
     def _notes(self) -> list[str]:
         notes = []
