@@ -62,7 +62,10 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name",
+    [name if "LAPACK" in name else pytest.param(name, marks=pytest.mark.kernels) for name in CASES],
+)
 def test_every_structure_solves_the_dense_system(name):
     problem = compiled(CASES[name]())
     found = minimise(problem, problem.observed, problem.start[None])

@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding
-from numba import types
+from numba import config, types
 from numba.extending import get_cython_function_address
 
 from hepgof.arrays import Floats
 from hepgof.compiled import dot, routine
 from hepgof.packs import WIDTH, first, read, spread, write
 
-SMALL, FEW = 128, 24
-"""Up to these orders the loops are faster: blocked ones, and plain scalar products."""
+SMALL, FEW = (math.inf, math.inf) if config.DISABLE_JIT else (128, 24)
+"""Up to these orders the loops are faster: blocked ones, and plain scalar products.
+
+Only compiled code can call LAPACK as it is linked here.
+"""
 
 PIVOT = 1e-15
 """A pivot keeps at least this share of its diagonal, so that rounding cannot make it negative."""
