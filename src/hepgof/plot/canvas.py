@@ -1,4 +1,4 @@
-"""What the plots share: axes, colours, and names that stay text."""
+"""What the plots share: colours, and names that stay text."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -30,29 +30,6 @@ def colour(i: int) -> str:
     return COLOURS[i % len(COLOURS)]
 
 
-def axes(ax: Any) -> Any:
-    """Return `ax`, or the axes of a new figure."""
-    if ax is not None:
-        return ax
-    import matplotlib.pyplot as plt
-
-    return plt.subplots(layout="constrained")[1]
-
-
-def panel_below(ax: Any, label: str) -> Any:
-    """Split a lower panel off `ax`."""
-    if place := ax.get_subplotspec():
-        grid = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.03)
-        ax.set_subplotspec(grid[0])
-        lower = ax.figure.add_subplot(grid[1], sharex=ax)
-    else:
-        lower = ax.inset_axes((0, -0.36, 1, 0.33), sharex=ax)
-    ax.tick_params(labelbottom=False)
-    lower.set_ylabel(label, loc="center", fontsize="small")
-    lower.axhline(0, color="grey", linewidth=0.8)
-    return lower
-
-
 def text(name: object) -> str:
     """Return a user's name in a form that Matplotlib shows as it is."""
     plain = str(name)
@@ -73,13 +50,6 @@ def axis_label(label: str) -> str:
     except ValueError:
         return text(label)
     return label
-
-
-def legend(ax: Any, title: str | None = None, **options: Any) -> None:
-    """Add a legend that stays small, however many curves there are."""
-    count = len(ax.get_legend_handles_labels()[1])
-    size = "small" if count < 7 else "x-small"
-    ax.legend(title=title, fontsize=size, title_fontsize=size, ncols=1 + count // 9, **options)
 
 
 def name_rows(ax: Any, names: Iterable[object]) -> None:

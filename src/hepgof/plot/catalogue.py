@@ -4,14 +4,14 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import matplotlib.style
 import mplhep
 import numpy as np
 from matplotlib.figure import Figure
 
-from hepgof.errors import unknown
+from hepgof.errors import InputError, unknown
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.methods.fit import ChannelFit, FitResult
@@ -25,7 +25,18 @@ from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot import distributions, grids, inference, maps, projections, spectra, studies
+from hepgof.plot import (
+    captions,
+    distributions,
+    grids,
+    inference,
+    maps,
+    projections,
+    spectra,
+    studies,
+)
+from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing, Options
+from hepgof.plot.labels import check
 from hepgof.plot.view import fit_of
 
 MOST_CHANNELS = 12
@@ -34,20 +45,45 @@ MOST_CHANNELS = 12
 FEW_CHANNELS, MOST_SLICES = 4, 10
 """Beyond these, the further views of each channel would swamp a report."""
 
-Drawing = Callable[..., Any]
 
-
-def figures(result: Any) -> dict[str, Drawing]:
+def figures(result: Any, **options: Unpack[Options]) -> dict[str, Drawing]:
     """Return the plots of a result by title, each as a function that takes ``ax``.
+
+    Each also has a ``caption``: plain text that says what it shows and how to read it.
+
+    Parameters
+    ----------
+    experiment, status, lumi, energy
+        For every plot, as in `Labels`.
+    unit, xlabel
+        For the plots against the observable or a mass.
+    rebin
+        For the plots of binned data.
+
+    Raises
+    ------
+    InputError
+        If an option applies to none of the plots.
 
     Examples
     --------
     >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
     >>> model = hepgof.from_histograms(background, data, signal=signal)
-    >>> list(hepgof.plot.figures(hepgof.upper_limit(model)))
+    >>> list(hepgof.plot.figures(hepgof.upper_limit(model), experiment="CMS"))
     ['CLs']
     """
-    return dict(_figures(result))
+    return figures_of([result], **options)[0]
+
+
+def figures_of(results: Iterable[Any], **options: Unpack[Options]) -> list[dict[str, Drawing]]:
+    """Return the `figures` of each result. An option need apply to only one of them."""
+    check(options, Options.__annotations__)
+    given = {key: value for key, value in options.items() if value is not None}
+    found = [dict(_figures(result)) for result in results]
+    taken = {key for each in found for drawing in each.values() for key in drawing.takes}
+    if unused := [key for key in given if key not in taken]:
+        raise InputError(f"there is no figure to which {unused[0]} applies")
+    return [{title: drawing.given(given) for title, drawing in each.items()} for each in found]
 
 
 def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
@@ -55,9 +91,18 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
         case GofResult():
             for name, test in result.tests.items():
                 if test.samples.size:
-                    yield f"toys of {name}", partial(distributions.gof, result, name)
+                    yield (
+                        f"toys of {name}",
+                        Drawing(
+                            partial(distributions.gof, result, name),
+                            captions.TOYS.format(test=name),
+                        ),
+                    )
             if result.toys and len(result.channels) > 1:
-                yield "p-values by channel", partial(distributions.pvalues, result)
+                yield (
+                    "p-values by channel",
+                    Drawing(partial(distributions.pvalues, result), captions.PVALUES),
+                )
             yield from _of_fit(result)
         case FitResult() | Rejection():
             yield from _of_fit(result)
@@ -67,41 +112,81 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
         case Selection():
             yield _of_orders(result)
             if result.leading.step.samples.size:
-                yield "toys of the step", partial(distributions.step, result)
+                yield (
+                    "toys of the step",
+                    Drawing(partial(distributions.step, result), captions.STEP),
+                )
         case EnvelopeSelection():
             for family, selection in result.selections.items():
                 title, drawing = _of_orders(selection)
                 yield f"{title} of {family}", drawing
         case Comparison() if result.null_samples.size:
-            yield "likelihood ratio", partial(distributions.comparison, result)
+            yield (
+                "likelihood ratio",
+                Drawing(partial(distributions.comparison, result), captions.COMPARISON),
+            )
         case ScanResult():
-            yield "scan", partial(inference.scan, result)
+            yield (
+                "scan",
+                Drawing(
+                    partial(inference.scan, result),
+                    captions.SCAN.format(parameter=result.parameter),
+                ),
+            )
             names = dict.fromkeys(
                 name for each in result.members.values() for name in each.expected
             )
             for name in list(names)[:MOST_CHANNELS]:
-                yield f"members in {name}", partial(spectra.members, result, name)
+                yield (
+                    f"members in {name}",
+                    Drawing(
+                        partial(spectra.members, result, name),
+                        captions.MEMBERS.format(channel=name),
+                        BINNED,
+                    ),
+                )
         case BiasStudy():
-            yield "bias", partial(studies.bias, result)
-            yield "coverage", partial(studies.coverage, result)
+            yield "bias", Drawing(partial(studies.bias, result), captions.BIAS)
+            yield "coverage", Drawing(partial(studies.coverage, result), captions.COVERAGE)
             if len({row.fit for row in result.rows}) > 1:
-                yield "bias by truth and fit", partial(studies.bias_matrix, result)
+                yield (
+                    "bias by truth and fit",
+                    Drawing(partial(studies.bias_matrix, result), captions.BIAS_MATRIX),
+                )
         case SpuriousSignal():
-            yield "spurious signal", partial(studies.spurious, result)
+            yield (
+                "spurious signal",
+                Drawing(partial(studies.spurious, result), captions.SPURIOUS, OBSERVABLE),
+            )
         case Significance() if result.samples.size or result.weighted:
-            yield "toys of the significance", partial(distributions.significance, result)
+            yield (
+                "toys of the significance",
+                Drawing(partial(distributions.significance, result), captions.SIGNIFICANCE),
+            )
         case Limit():
-            yield "CLs", partial(inference.limit, result)
+            yield (
+                "CLs",
+                Drawing(
+                    partial(inference.limit, result),
+                    captions.LIMIT.format(parameter=result.parameter),
+                ),
+            )
         case MassScan():
-            yield "local p-values", partial(inference.local_pvalues, result)
+            yield (
+                "local p-values",
+                Drawing(partial(inference.local_pvalues, result), captions.LOCAL, OBSERVABLE),
+            )
             if any(result.limits):
-                yield "limits", partial(inference.limits, result)
+                yield (
+                    "limits",
+                    Drawing(partial(inference.limits, result), captions.LIMITS, OBSERVABLE),
+                )
 
 
 def _of_orders(result: Selection) -> tuple[str, Drawing]:
     if grids.on_grid(result):
-        return "grid of orders", partial(grids.order_grid, result)
-    return "orders", partial(spectra.orders, result)
+        return "grid of orders", Drawing(partial(grids.order_grid, result), captions.GRID)
+    return "orders", Drawing(partial(spectra.orders, result), captions.ORDERS, BINNED)
 
 
 def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
@@ -112,20 +197,41 @@ def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
         names = [name for name in result.worst_channels() if name in names]
     for name in names[:MOST_CHANNELS]:
         channel, few = fit.channels[name], len(names) <= FEW_CHANNELS
-        yield f"fit in {name}", partial(spectra.fit, result, name)
+        yield (
+            f"fit in {name}",
+            Drawing(partial(spectra.fit, result, name), captions.FIT.format(channel=name), BINNED),
+        )
         if channel.factor is not None and len(channel.axes) <= 2:
-            yield f"transfer factor of {name}", partial(maps.factor, result, name)
+            yield (
+                f"transfer factor of {name}",
+                Drawing(
+                    partial(maps.factor, result, name),
+                    captions.FACTOR.format(channel=name),
+                    OBSERVABLE,
+                ),
+            )
         if len(channel.axes) == 2:
-            yield f"residuals in {name}", partial(maps.residuals, result, name)
+            yield (
+                f"residuals in {name}",
+                Drawing(
+                    partial(maps.residuals, result, name),
+                    captions.RESIDUALS.format(channel=name),
+                    OBSERVABLE,
+                ),
+            )
         if few and (len(channel.axes) > 1 or channel.factor is not None):
             yield from _stacks(fit, name)
         ordered = (tests.get(name, {}).get(test) for test in ("ks", "ad"))
         if few and any(each and each.statistic is not None for each in ordered):
             for axis, along in enumerate(_directions(channel)):
-                drawing = partial(spectra.cumulatives, result, name, axis=axis)
+                drawing = Drawing(
+                    partial(spectra.cumulatives, result, name, axis=axis),
+                    captions.CUMULATIVES.format(channel=name),
+                    OBSERVABLE,
+                )
                 yield f"cumulatives in {name}{along}", drawing
     if fit.constraints:
-        yield "nuisance pulls", partial(studies.nuisances, fit)
+        yield "nuisance pulls", Drawing(partial(studies.nuisances, fit), captions.NUISANCES)
 
 
 def _directions(channel: ChannelFit) -> list[str]:
@@ -138,14 +244,24 @@ def _stacks(fit: FitResult, name: str) -> Iterator[tuple[str, Drawing]]:
     """Yield each projection and, in a pass region, the slices along the axis with more bins."""
     channel, stack = fit.channels[name], partial(projections.projection, fit, name)
     for axis, along in enumerate(_directions(channel)):
-        yield f"stack in {name}{along}", partial(stack, axis=axis)
+        yield (
+            f"stack in {name}{along}",
+            Drawing(partial(stack, axis=axis), captions.STACK.format(channel=name), BINNED),
+        )
     if len(channel.axes) == 2 and channel.factor is not None:
         shape = [*map(len, channel.axes)]
         axis = int(shape[1] > shape[0])
         edges, filled = channel.axes[1 - axis].edges, channel.used.reshape(shape).any(axis=axis)
         for i in np.flatnonzero(filled) if filled.sum() <= MOST_SLICES else ():
             title = f"slice of {name} from {edges[i]:g} to {edges[i + 1]:g}"
-            yield title, partial(stack, axis=axis, at=edges[i])
+            yield (
+                title,
+                Drawing(
+                    partial(stack, axis=axis, at=edges[i]),
+                    captions.STACK.format(channel=name),
+                    BINNED,
+                ),
+            )
 
 
 def read_style(style: str | None) -> Any:
@@ -156,7 +272,7 @@ def read_style(style: str | None) -> Any:
     return {} if style is None else getattr(mplhep.style, style)
 
 
-def render(drawing: Drawing, formats: Sequence[str], style: str | None) -> list[bytes]:
+def render(drawing: Callable[..., Any], formats: Sequence[str], style: str | None) -> list[bytes]:
     """Draw a plot away from any screen, and return it in each file format."""
     with matplotlib.style.context(read_style(style)):
         figure, contents = Figure(layout="constrained"), []

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import mplhep
 import numpy as np
@@ -14,7 +14,9 @@ from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.families import Order
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot.canvas import axes, colour, legend, name_rows, text
+from hepgof.plot.canvas import colour, name_rows, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 
 MARKERS = "osD^v<>"
 MOST_CHANNELS = 50
@@ -22,6 +24,7 @@ MOST_CHANNELS = 50
 
 def _toys(
     ax: Any,
+    labels: Labels,
     samples: Mapping[str, Floats],
     observed: Any,
     pvalue: Any,
@@ -30,30 +33,37 @@ def _toys(
     bound: bool = False,
     weights: Mapping[str, Floats] = {},
     outlined: str | None = None,
+    log: bool = False,
 ) -> Any:
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
         raise InputError("there are no toys to draw")
-    ax, edges = axes(ax), np.histogram_bin_edges(finite, 40)
+    ax, edges = (frame := Frame(ax, labels)).ax, np.histogram_bin_edges(finite, 40)
+    # Probabilities go down to below the tail.
+    bottom = max(min(1e-4, (pvalue or 1e-9) / 100), 1e-100) if weights else 0.5 * log
+    top = 0.0
     for i, (name, values) in enumerate(samples.items()):
         counts = np.histogram(values, edges, weights=weights.get(name))[0]
+        top = max(top, counts.max())
         style: dict[str, Any] = {"histtype": "fill", "alpha": 0.6}
         if name == outlined:
             style = {"histtype": "step", "linewidth": 2, "yerr": False}
         mplhep.histplot(counts, edges, ax=ax, color=colour(i), label=name, **style)
     if observed is not None:
         name = f"Data, p {'<' if bound else '='} {pvalue:.2g}"
-        ax.axvline(observed, color="black", linewidth=2, label=name)
-    ax.set_xlabel(label)
-    ax.set_ylabel("Probability per bin" if weights else "Toys")
-    ax.set_ylim(0, 1.3 * ax.get_ylim()[1])
-    ax.locator_params(axis="x", nbins=5)
-    legend(ax, loc="upper right", frameon=True, edgecolor="none", framealpha=0.9)
-    return ax
+        ax.plot([observed] * 2, [bottom, top], color="black", linewidth=2, label=name)
+    ax.set_yscale("log" if log else "linear")
+    ax.set_ylim(bottom, top * (2 if log else 1.05))
+    return frame.finish(label, "Probability per bin" if weights else "Toys")
 
 
 def gof(
-    result: GofResult, test: str | None = None, *, channel: str | None = None, ax: Any = None
+    result: GofResult,
+    test: str | None = None,
+    *,
+    channel: str | None = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
 ) -> Any:
     """Draw the toys of a goodness-of-fit test, with the observed value.
 
@@ -82,17 +92,25 @@ def gof(
         figure = plt.figure(figsize=(1.6 * width, 0.7 * rows * height), layout="constrained")
         grid = (figure.add_subplot(rows, 2, i + 1) for i in range(len(names)))
         return np.array(
-            [gof(result, n, channel=channel, ax=a) for n, a in zip(names, grid, strict=True)]
+            [
+                gof(result, n, channel=channel, ax=a, **labels)
+                for n, a in zip(names, grid, strict=True)
+            ]
         )
     if (name := test or names[0]) not in tests:
         raise unknown("test", name, tests)
     found = tests[name]
     return _toys(
-        ax, {"Toys": found.samples}, found.statistic, found.pvalue, f"{text(name)} statistic"
+        ax,
+        labels,
+        {"Toys": found.samples},
+        found.statistic,
+        found.pvalue,
+        f"{text(name)} statistic",
     )
 
 
-def pvalues(result: GofResult, *, ax: Any = None) -> Any:
+def pvalues(result: GofResult, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw each test's p-value in total and by channel; of many channels, the 50 worst.
 
     Examples
@@ -105,7 +123,7 @@ def pvalues(result: GofResult, *, ax: Any = None) -> Any:
     if not result.toys:
         raise InputError("there are no toys to draw")
 
-    ax, worst = axes(ax), set(result.worst_channels()[:MOST_CHANNELS])
+    ax, worst = (frame := Frame(ax, labels)).ax, set(result.worst_channels()[:MOST_CHANNELS])
     rows = [
         ("all channels", result.tests),
         *((c, t) for c, t in result.channels.items() if c in worst),
@@ -116,13 +134,13 @@ def pvalues(result: GofResult, *, ax: Any = None) -> Any:
     ax.axvline(0.05, color="grey", linestyle="--", label="0.05")
     ax.set_xscale("log")
     ax.set_xlim(min(0.5 / result.toys, 0.01), 1.3)
-    ax.set_xlabel("p-value")
     name_rows(ax, (name for name, _ in rows))
-    legend(ax)
-    return ax
+    return frame.finish("p-value", "")
 
 
-def step(result: Selection, order: Order | None = None, *, ax: Any = None) -> Any:
+def step(
+    result: Selection, order: Order | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the toys of the step up from `order`; by default from the chosen one.
 
     Examples
@@ -139,11 +157,11 @@ def step(result: Selection, order: Order | None = None, *, ax: Any = None) -> An
     found = result.leading if order is None else steps[order]
     label = "Fisher's F" if result.rule == "fisher" else "Drop in deviance"
     samples = {f"Toys from {text(found.label)}": found.step.samples}
-    ax = _toys(ax, samples, found.step.statistic, found.step_pvalue, f"{label} to a higher order")
-    return _logarithmic(ax)
+    label += " to a higher order"
+    return _toys(ax, labels, samples, found.step.statistic, found.step_pvalue, label, log=True)
 
 
-def comparison(result: Comparison, *, ax: Any = None) -> Any:
+def comparison(result: Comparison, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the likelihood ratio under both hypotheses.
 
     Examples
@@ -156,10 +174,12 @@ def comparison(result: Comparison, *, ax: Any = None) -> Any:
     ('Deviance, null - alternative', 'Toys')
     """
     samples = {"Null": result.null_samples, "Alternative": result.alternative_samples}
-    return _toys(ax, samples, result.statistic, result.pvalue, "Deviance, null - alternative")
+    return _toys(
+        ax, labels, samples, result.statistic, result.pvalue, "Deviance, null - alternative"
+    )
 
 
-def significance(result: Significance, *, ax: Any = None) -> Any:
+def significance(result: Significance, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the discovery statistic of the toys, without the signal and with it.
 
     With weighted toys, both are drawn as probabilities.
@@ -183,19 +203,15 @@ def significance(result: Significance, *, ax: Any = None) -> Any:
         weights[outlined] = np.ones(signal.size) / signal.size
     if signal.size:
         samples[outlined] = signal
-    ax = _toys(
-        ax, samples, observed, pvalue, "$q_0$", bound=bound, weights=weights, outlined=outlined
+    return _toys(
+        ax,
+        labels,
+        samples,
+        observed,
+        pvalue,
+        "$q_0$",
+        bound=bound,
+        weights=weights,
+        outlined=outlined,
+        log=True,
     )
-    if not toys:
-        return _logarithmic(ax)
-    # Down to below the tail, with room for the legend in proportion.
-    bottom = max(min(1e-4, (pvalue or 1e-9) / 100), 1e-100)
-    ax.set_ylim(bottom, bottom**-0.35)
-    ax.set_yscale("log")
-    return ax
-
-
-def _logarithmic(ax: Any) -> Any:
-    ax.set_ylim(0.5, 10 * ax.get_ylim()[1])
-    ax.set_yscale("log")
-    return ax

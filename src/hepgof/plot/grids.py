@@ -1,14 +1,16 @@
 """The choice of orders in two variables."""
 
 import itertools
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.patches import Rectangle
 
 from hepgof.errors import InputError
 from hepgof.methods.selection.orders import Selection, Step
-from hepgof.plot.canvas import axes, colour, text
+from hepgof.plot.canvas import colour, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 from hepgof.tables import number
 
 CELL = 0.66
@@ -20,7 +22,7 @@ def on_grid(result: Selection) -> bool:
     return np.shape(result.steps[0].order) == (2,)
 
 
-def order_grid(result: Selection, *, ax: Any = None) -> Any:
+def order_grid(result: Selection, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the orders in two variables that were tried, and the steps between them.
 
     A box has an order's deviance over its degrees of freedom, and the p-value of its fit.
@@ -38,7 +40,7 @@ def order_grid(result: Selection, *, ax: Any = None) -> Any:
     """
     if not on_grid(result):
         raise InputError("a grid needs orders in two variables; for one, use plot.orders")
-    ax, taken = axes(ax), set(itertools.pairwise(result.path))
+    ax, taken = (frame := Frame(ax, labels)).ax, set(itertools.pairwise(result.path))
     columns, rows = np.max([step.order for step in result.steps], axis=0) + 1
     # In points: a box is then wide enough for 11 characters, and high enough for 3 lines.
     width, height = ax.get_position().size * ax.figure.get_size_inches() * 72
@@ -51,12 +53,14 @@ def order_grid(result: Selection, *, ax: Any = None) -> Any:
             if bold or (end - start).sum() == 1:
                 _arrow(ax, start, end, number(branch.test.pvalue, 2), size, bold=bold)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
-    ax.set(xticks=range(columns), xlabel="Order in the first variable")
-    ax.set(yticks=range(rows), ylabel="Order in the second variable")
+    ax.set(xticks=range(columns))
+    ax.set(yticks=range(rows))
     ax.minorticks_off()
     outcome = f"{text(result.chosen.label)} is chosen" if result.chosen else "No order is chosen"
-    ax.set_title(outcome + ", and fits poorly" * result.poor_fit, fontsize="small")
-    return ax
+    outcome += ", and fits poorly" * result.poor_fit
+    return frame.finish(
+        "Order in the first variable", "Order in the second variable", outcome, full=True
+    )
 
 
 def _box(ax: Any, step: Step, size: float, *, chosen: bool) -> None:

@@ -1,6 +1,6 @@
 """Scans, limits and p-values."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy import special
@@ -11,12 +11,14 @@ from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.wording import limit_text, z_text
-from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, axes, colour, legend, text
+from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 
 MOST_NAMED = 16
 
 
-def scan(result: ScanResult, *, ax: Any = None) -> Any:
+def scan(result: ScanResult, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     r"""Draw each member's profile, their envelope, and the 68% and 95% intervals.
 
     Examples
@@ -27,7 +29,7 @@ def scan(result: ScanResult, *, ax: Any = None) -> Any:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('mu', '$-2\\,\\Delta\\ln L$')
     """
-    ax, order = axes(ax), np.argsort(result.points)
+    ax, order = (frame := Frame(ax, labels)).ax, np.argsort(result.points)
     x, envelope = result.points[order], result.envelope[order]
     for cl, shade in ((0.95, "0.92"), (0.6827, "0.8")):
         try:
@@ -46,11 +48,9 @@ def scan(result: ScanResult, *, ax: Any = None) -> Any:
         ax.plot(x, curve[order], color=colour(i), linewidth=1.3, label=label if named else None)
     ax.set_ylim(0, top)
     ax.margins(x=0)
-    ax.set_xlabel(text(result.parameter))
-    ax.set_ylabel(r"$-2\,\Delta\ln L$" + " + penalty" * bool(result.curves))
+    height = r"$-2\,\Delta\ln L$" + " + penalty" * bool(result.curves)
     title = None if result.toy_pvalues is None else "Intervals from toys (Feldman-Cousins)"
-    legend(ax, title, loc="upper center", frameon=True)
-    return ax
+    return frame.finish(result.parameter, height, title)
 
 
 def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> float:
@@ -67,7 +67,7 @@ def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> flo
     return top
 
 
-def limit(result: Limit, *, ax: Any = None) -> Any:
+def limit(result: Limit, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     r"""Draw CLs against the signal strength, with its expected bands.
 
     Examples
@@ -78,19 +78,17 @@ def limit(result: Limit, *, ax: Any = None) -> Any:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('mu', '$\\mathrm{CL}_s$')
     """
-    ax = axes(ax)
+    frame = Frame(ax, labels)
+    ax = frame.ax
     _bands(ax, result.points, result.cls, result.expected_cls)
     found = f"{limit_text(result.expected[2], result.expected_errors[2])} expected"
     found = found if result.observed is None else limit_text(result.observed, result.observed_error)
     ax.axhline(1 - result.cl, color=colour(1), label=text(f"{100 * result.cl:.4g}% CL: {found}"))
     ax.set_ylim(0, 1.02)
-    ax.set_xlabel(text(result.parameter))
-    ax.set_ylabel(r"$\mathrm{CL}_s$")
-    legend(ax, result.method)
-    return ax
+    return frame.finish(result.parameter, r"$\mathrm{CL}_s$", result.method)
 
 
-def limits(result: MassScan, *, ax: Any = None) -> Any:
+def limits(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the upper limit against the mass, with its expected bands.
 
     Examples
@@ -104,7 +102,8 @@ def limits(result: MassScan, *, ax: Any = None) -> Any:
     """
     if (first := next(filter(None, result.limits), None)) is None:
         raise InputError("the mass scan holds no limits")
-    ax = axes(ax)
+    frame = Frame(ax, labels)
+    ax = frame.ax
     expected = np.array([each.expected if each else [np.nan] * 5 for each in result.limits])
     observed = np.array([each and each.observed for each in result.limits], dtype=np.float64)
     top = _bands(ax, result.masses, None if np.isnan(observed).all() else observed, expected)
@@ -114,13 +113,10 @@ def limits(result: MassScan, *, ax: Any = None) -> Any:
         ax.set_ylim(top=2 * top)
     else:
         ax.set_ylim(0, 1.45 * top)
-    ax.set_xlabel("Mass")
-    ax.set_ylabel(text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
-    legend(ax)
-    return ax
+    return frame.finish("Mass", text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
 
 
-def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
+def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the local p-value against the mass; if blind, the one that a signal would give.
 
     Examples
@@ -138,7 +134,7 @@ def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
         label, bounds = "Expected with signal", result.expected_is_bound
         pvalues = special.ndtr(-result.expected_z)
     assert pvalues is not None
-    ax, x, pvalues = axes(ax), result.masses, np.maximum(pvalues, 1e-300)
+    ax, x, pvalues = (frame := Frame(ax, labels)).ax, result.masses, np.maximum(pvalues, 1e-300)
     ax.plot(x, pvalues, color="black", marker="o", markersize=4, label=label)
     if bounds.any():
         ax.plot(x[bounds], pvalues[bounds], "v", color="black", markersize=9, label="Upper bound")
@@ -150,9 +146,6 @@ def local_pvalues(result: MassScan, *, ax: Any = None) -> Any:
             ax.text(1.01, level, rf"${z}\sigma$", color=colour(1), va="center", transform=place)
     ax.set_yscale("log")
     ax.set_ylim(lowest, 1)
-    ax.set_xlabel("Mass")
-    ax.set_ylabel("Local p-value")
     z_global = z_text(result.global_z, result.global_is_bound, result.global_z_error)
     overall = result.method and f"Global {z_global}".replace("+-", r"$\pm$")
-    legend(ax, overall, loc="lower right")
-    return ax
+    return frame.finish("Mass", "Local p-value", overall)

@@ -1,7 +1,7 @@
 """Maps over two axes."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from matplotlib.colors import ListedColormap
@@ -11,14 +11,18 @@ from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.methods.fit import ChannelFit
 from hepgof.methods.gof.result import GofResult
-from hepgof.plot.canvas import axes, axis_label, colour, legend, text
+from hepgof.plot.canvas import axis_label, colour, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 from hepgof.plot.view import View, fit_of, pick_channel
 
 BLIND = "0.75"
 """Darker than the middle of the residuals' colours."""
 
 
-def factor(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+def factor(
+    result: Any, channel: str | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the fitted transfer factor: a map over two axes, or steps over one.
 
     Blind bins are grey, and those that are not valid are left empty.
@@ -44,17 +48,16 @@ def factor(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
     if found.factor is None:
         raise InputError(f"channel {name!r} has no transfer factor")
     if len(found.axes) > 1:
-        return _map(ax, name, found, found.factor, "Transfer factor", cmap="viridis")
-    view, ax = View(channels, name), axes(ax)
+        return _map(Frame(ax, labels), name, found, found.factor, "Transfer factor", cmap="viridis")
+    view, ax = View(channels, name), (frame := Frame(ax, labels)).ax
     values = np.where(found.used, found.factor, np.nan)
     ax.stairs(values, view.edges, baseline=None, color=colour(0), linewidth=2, label=text(name))
-    view.finish(ax, ax, counts=False)
-    ax.set_ylabel("Transfer factor")
-    legend(ax)
-    return ax
+    return view.finish(frame, ylabel="Transfer factor")
 
 
-def residuals(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+def residuals(
+    result: Any, channel: str | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the residuals of a channel with two axes as a map.
 
     The arguments and the residuals are those of `fit`. If the window test found its rectangle
@@ -75,7 +78,9 @@ def residuals(result: Any, channel: str | None = None, *, ax: Any = None) -> Any
     tested = isinstance(result, GofResult)
     values = result.residuals[name] if tested else View(channels, name).residuals(found.expected)
     reach = max(3.0, abs(values[found.used]).max(initial=0))
-    ax = _map(ax, name, found, values, "Residual", cmap="RdBu_r", vmin=-reach, vmax=reach)
+    ax = _map(
+        Frame(ax, labels), name, found, values, "Residual", cmap="RdBu_r", vmin=-reach, vmax=reach
+    )
     if tested and (place := result.window) and place.channel == name:
         ((bottom, top),) = place.across
         size = place.high - place.low, top - bottom
@@ -83,10 +88,12 @@ def residuals(result: Any, channel: str | None = None, *, ax: Any = None) -> Any
     return ax
 
 
-def _map(ax: Any, name: str, channel: ChannelFit, values: Floats, label: str, **style: Any) -> Any:
+def _map(
+    frame: Frame, name: str, channel: ChannelFit, values: Floats, label: str, **style: Any
+) -> Any:
     if len(channel.axes) != 2:
         raise InputError(f"a map needs two axes, and channel {name!r} has {len(channel.axes)}")
-    (x, y), ax = channel.axes, axes(ax)
+    (x, y), ax = channel.axes, frame.ax
 
     def paint(cells: Floats, **options: Any) -> Any:
         return ax.pcolormesh(x.edges, y.edges, cells.reshape(len(x), len(y)).T, **options)
@@ -94,8 +101,6 @@ def _map(ax: Any, name: str, channel: ChannelFit, values: Floats, label: str, **
     image = paint(np.where(channel.used, values, np.nan), **style)
     if channel.blind.any():
         paint(np.where(channel.blind, 1.0, np.nan), cmap=ListedColormap([BLIND]))
-    ax.set_xlabel(axis_label(x.label))
-    ax.set_ylabel(axis_label(y.label))
-    ax.set_title(text(name) + " (grey: blind)" * bool(channel.blind.any()), fontsize="small")
-    ax.figure.colorbar(image, ax=ax, label=label)
-    return ax
+    frame.colourbar(image, label)
+    title = text(name) + " (grey: blind)" * bool(channel.blind.any())
+    return frame.finish(x.label, axis_label(y.label), title, full=True)

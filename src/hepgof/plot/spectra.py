@@ -1,18 +1,27 @@
 """Data with their fits."""
 
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot.canvas import axes, colour, legend, panel_below, text
-from hepgof.plot.projections import Projection
+from hepgof.plot.binning import Rebin
+from hepgof.plot.canvas import colour, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 from hepgof.plot.view import View, fit_of
 
 
-def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
+def fit(
+    result: Any,
+    channel: str | None = None,
+    *,
+    rebin: Rebin = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
+) -> Any:
     """Draw one channel's data and fit, over the residuals.
 
     Parameters
@@ -32,8 +41,9 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
     >>> [text.get_text() for text in ax.get_legend().texts]
     ['Fit', 'Background', 'Data']
     """
-    view, ax = View(fit_of(result).channels, channel), axes(ax)
-    lower, found = panel_below(ax, "Residual"), view.channel
+    view, ax = View(fit_of(result).channels, channel, rebin), (frame := Frame(ax, labels)).ax
+    view.measure(frame)
+    lower, found = frame.panel("Residual"), view.channel
     view.draw_data(ax)
     view.draw_curve(ax, found.expected, color=colour(0), label="Fit")
     if (
@@ -42,16 +52,19 @@ def fit(result: Any, channel: str | None = None, *, ax: Any = None) -> Any:
         and (found.background != found.expected).any()
     ):
         view.draw_curve(ax, found.background, color=colour(1), linestyle="--", label="Background")
-    calibrated = isinstance(result, GofResult) and not found.holds_events
+    calibrated = isinstance(result, GofResult) and view.whole
     residuals = result.residuals[view.name] if calibrated else view.residuals(found.expected)
     view.draw_residuals(lower, residuals, colour(0))
-    view.finish(ax, lower)
-    legend(ax, text(view.name))
-    return ax
+    return view.finish(frame, text(view.name))
 
 
 def cumulatives(
-    result: Any, channel: str | None = None, *, axis: int | str = 0, ax: Any = None
+    result: Any,
+    channel: str | None = None,
+    *,
+    axis: int | str = 0,
+    ax: Any = None,
+    **labels: Unpack[Labels],
 ) -> Any:
     """Draw the two cumulatives that the KS and AD tests compare, over their difference.
 
@@ -64,10 +77,12 @@ def cumulatives(
     >>> [text.get_text() for text in ax.get_legend().texts]
     ['Data', 'Fit', 'Largest distance']
     """
-    seen = Projection(fit_of(result), channel, axis)
-    view, found, ax = seen.view, seen.channel, axes(ax)
-    lower, edges = panel_below(ax, "Data - fit"), found.axes[0].edges
-    data, model = (np.append(0, np.cumsum(each)) for each in (found.observed, found.expected))
+    view, ax = View(fit_of(result).channels, channel, axis=axis), (frame := Frame(ax, labels)).ax
+    lower, edges = frame.panel("Data - fit"), view.edges
+    data, model = (
+        np.append(0, np.cumsum(each))
+        for each in (view.observed * view.used, view.grouped(view.channel.expected) * view.used)
+    )
     data, model = data / (data[-1] or 1), model / (model[-1] or 1)
     ax.plot(edges, data, color="black", label="Data")
     ax.plot(edges, model, color=colour(0), linestyle="--", label="Fit")
@@ -75,13 +90,17 @@ def cumulatives(
     largest = abs(data - model).argmax()
     lower.vlines(edges[largest], 0, (data - model)[largest], color=colour(1), linewidth=3)
     ax.plot([], [], color=colour(1), linewidth=3, label="Largest distance")
-    ax.set_ylabel("Cumulative share")
-    view.finish(ax, lower, counts=False)
-    legend(ax, seen.title)
-    return ax
+    return view.finish(frame, view.title, ylabel="Cumulative share")
 
 
-def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> Any:
+def orders(
+    result: Selection,
+    channel: str | None = None,
+    *,
+    rebin: Rebin = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
+) -> Any:
     """Draw each order over the data, and the residuals of the chosen (or else last) one.
 
     Examples
@@ -90,12 +109,13 @@ def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> 
     >>> result = hepgof.select_order(data, PowerLaw, blind=(120, 130), toys=100)
     >>> ax = hepgof.plot.orders(result)
     >>> ax.get_ylabel()
-    'Events / bin'
+    'Events / GeV'
     """
     fits = [(step, step.fit) for step in result.steps if step.fit]
     shown = next((i for i, (step, _) in enumerate(fits) if step is result.chosen), len(fits) - 1)
-    view, ax = View(fits[shown][1].channels, channel), axes(ax)
-    lower = panel_below(ax, "Residual")
+    view, ax = View(fits[shown][1].channels, channel, rebin), (frame := Frame(ax, labels)).ax
+    view.measure(frame)
+    lower = frame.panel("Residual")
     view.draw_data(ax)
     mark = " (chosen, poor fit)" if result.poor_fit else " (chosen)"
     for i, (step, fitted) in enumerate(fits):
@@ -105,12 +125,17 @@ def orders(result: Selection, channel: str | None = None, *, ax: Any = None) -> 
             ax, fitted.channels[view.name].expected, color=colour(i), label=label, **style
         )
     view.draw_residuals(lower, view.residuals(view.channel.expected), colour(shown))
-    view.finish(ax, lower)
-    legend(ax)
-    return ax
+    return view.finish(frame)
 
 
-def members(result: ScanResult, channel: str | None = None, *, ax: Any = None) -> Any:
+def members(
+    result: ScanResult,
+    channel: str | None = None,
+    *,
+    rebin: Rebin = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
+) -> Any:
     """Draw the fit with each member of an envelope, over the data less the best background.
 
     Examples
@@ -124,8 +149,9 @@ def members(result: ScanResult, channel: str | None = None, *, ax: Any = None) -
     ['PowerLaw(1) (best)', 'Exponential(1)', 'Best background', 'Data']
     """
     first = next((name for each in result.members.values() for name in each.expected), None)
-    view, ax = View(result.fit.channels, channel or first), axes(ax)
-    lower, found = panel_below(ax, "Data - bkg."), view.channel
+    view, ax = View(result.fit.channels, channel or first, rebin), (frame := Frame(ax, labels)).ax
+    view.measure(frame)
+    lower, found = frame.panel("Data - bkg."), view.channel
     background = found.expected if found.background is None else found.background
     view.draw_data(ax)
     view.draw_data(lower, background, None)
@@ -140,6 +166,4 @@ def members(result: ScanResult, channel: str | None = None, *, ax: Any = None) -
         view.draw_curve(ax, expected, label=text(name) + " (best)" * best, **style)
         view.draw_curve(lower, expected - background, **style)
     view.draw_curve(ax, background, color="grey", linestyle="--", label="Best background")
-    view.finish(ax, lower)
-    legend(ax, text(view.name))
-    return ax
+    return view.finish(frame, text(view.name))

@@ -1,21 +1,28 @@
 """Bias, coverage, spurious signal and nuisance pulls."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
 from hepgof.errors import InputError
 from hepgof.methods.bias.result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.plot.canvas import axes, colour, legend, name_rows, text
+from hepgof.plot.canvas import colour, name_rows, text
+from hepgof.plot.frame import Frame
+from hepgof.plot.labels import Labels
 from hepgof.plot.view import fit_of
 from hepgof.toys.pvalues import ONE_SIGMA
 
 
 def _against_injected(
-    result: BiasStudy, fit: str | None, ax: Any, value: Callable[[BiasRow], tuple[float, float]]
-) -> None:
+    result: BiasStudy,
+    fit: str | None,
+    frame: Frame,
+    label: str,
+    value: Callable[[BiasRow], tuple[float, float]],
+) -> Any:
+    ax = frame.ax
     rows = [row for row in result.rows if row.fit == (fit or result.rows[0].fit)]
     if not rows:
         raise InputError(f"the study has no fit called {fit!r}")
@@ -36,14 +43,13 @@ def _against_injected(
             color=colour(i),
             label=text(truth),
         )
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + 0.6 * (high - low))
     ax.set_xticks(injected)
-    ax.set_xlabel("Injected signal")
-    legend(ax, f"Truth, fitted with {text(rows[0].fit)}", loc="upper center")
+    return frame.finish("Injected signal", label, f"Truth, fitted with {text(rows[0].fit)}")
 
 
-def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
+def bias(
+    result: BiasStudy, fit: str | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the bias against the injected signal, for one `fit` (by default the envelope).
 
     Examples
@@ -56,14 +62,17 @@ def bias(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('Injected signal', 'Bias / error')
     """
-    ax = axes(ax)
+    frame = Frame(ax, labels)
+    ax = frame.ax
     ax.axhspan(-ACCEPTABLE_BIAS, ACCEPTABLE_BIAS, color="0.9", label="Passes")
-    ax.set_ylabel("Bias / error")
-    _against_injected(result, fit, ax, lambda row: (row.bias, row.bias_error))
-    return ax
+    return _against_injected(
+        result, fit, frame, "Bias / error", lambda row: (row.bias, row.bias_error)
+    )
 
 
-def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> Any:
+def coverage(
+    result: BiasStudy, fit: str | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the coverage of the 68% interval against the injected signal, as `bias` does.
 
     Examples
@@ -76,14 +85,17 @@ def coverage(result: BiasStudy, fit: str | None = None, *, ax: Any = None) -> An
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('Injected signal', 'Coverage')
     """
-    ax = axes(ax)
+    frame = Frame(ax, labels)
+    ax = frame.ax
     ax.axhline(ONE_SIGMA, color="grey", linestyle="--", label="Nominal")
-    ax.set_ylabel("Coverage")
-    _against_injected(result, fit, ax, lambda row: (row.coverage, row.coverage_error))
-    return ax
+    return _against_injected(
+        result, fit, frame, "Coverage", lambda row: (row.coverage, row.coverage_error)
+    )
 
 
-def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = None) -> Any:
+def bias_matrix(
+    result: BiasStudy, injected: float | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
     """Draw the bias for each truth and fit, at one signal (by default the last).
 
     Examples
@@ -102,7 +114,7 @@ def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = N
         raise InputError(f"the study injected no signal of {injected:g}")
     truths, fits = (list(dict.fromkeys(names)) for names in zip(*pulls, strict=True))
     ax, matrix = (
-        axes(ax),
+        (frame := Frame(ax, labels)).ax,
         np.array([[pulls.get((truth, fit), np.nan) for fit in fits] for truth in truths]),
     )
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
@@ -124,15 +136,11 @@ def bias_matrix(result: BiasStudy, injected: float | None = None, *, ax: Any = N
     ax.set_xticks(range(len(fits)), map(text, fits), rotation=30, ha="right", fontsize="small")
     ax.set_xticks([], minor=True)
     name_rows(ax, truths)
-    ax.set_xlabel("Fit")
-    ax.set_ylabel("Truth")
-    ax.figure.colorbar(
-        image, ax=ax, label=f"Bias / error at a signal of {injected:g}", extend="both"
-    )
-    return ax
+    frame.colourbar(image, f"Bias / error at a signal of {injected:g}", extend="both")
+    return frame.finish("Fit", "Truth", full=True)
 
 
-def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
+def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw each candidate's spurious signal against the mass, over its own allowed size.
 
     Examples
@@ -145,7 +153,8 @@ def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('Mass', 'Spurious signal / allowed')
     """
-    ax = axes(ax)
+    frame = Frame(ax, labels)
+    ax = frame.ax
     ax.axhspan(-1, 1, color="0.9", label="Allowed")
     for i, row in enumerate(result.rows):
         label = text(row.name) + " (chosen)" * (row is result.chosen)
@@ -154,15 +163,10 @@ def spurious(result: SpuriousSignal, *, ax: Any = None) -> Any:
         ax.errorbar(
             result.masses, heights, errors, fmt="o-", markersize=4, color=colour(i), label=label
         )
-    low, high = ax.get_ylim()
-    ax.set_ylim(low, high + 0.4 * (high - low))
-    ax.set_xlabel("Mass")
-    ax.set_ylabel("Spurious signal / allowed")
-    legend(ax)
-    return ax
+    return frame.finish("Mass", "Spurious signal / allowed")
 
 
-def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
+def nuisances(result: Any, *, most: int = 30, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     """Draw the `most` pulled nuisances of a fit, or of a result that holds one.
 
     Examples
@@ -175,7 +179,10 @@ def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
     fit = fit_of(result)
     if not (pulls := fit.pulls):
         raise InputError("the fit has no constrained parameter")
-    ax, names = axes(ax), sorted(pulls, key=lambda name: -abs(pulls[name]))[:most]
+    ax, names = (
+        (frame := Frame(ax, labels)).ax,
+        sorted(pulls, key=lambda name: -abs(pulls[name]))[:most],
+    )
     errors = [(fit.errors[name] or 0) / fit.constraints[name][1] for name in names]
     ax.axvspan(-2, 2, color="0.93")
     ax.axvspan(-1, 1, color="0.82")
@@ -183,5 +190,4 @@ def nuisances(result: Any, *, most: int = 30, ax: Any = None) -> Any:
         [pulls[name] for name in names], range(len(names)), xerr=errors, fmt="o", color="black"
     )
     name_rows(ax, names)
-    ax.set_xlabel(r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$")
-    return ax
+    return frame.finish(r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$", "", full=True)

@@ -1,0 +1,87 @@
+"""What each kind of figure shows, and how to read it, as plain text."""
+
+TOYS = (
+    "The {test} statistic of toys that were drawn from the fit and fitted again. The line marks "
+    "the data, and the p-value is the share of toys at or beyond it."
+)
+PVALUES = (
+    "The p-value of each test, in total and in each channel. About one in twenty falls to the "
+    "left of the dashed line by chance."
+)
+STEP = (
+    "How much a higher order improves the fit of toys that need no more than the one named. Data "
+    "far to the right of them ask for the higher order."
+)
+COMPARISON = (
+    "The difference in deviance between the two models, in toys from each. The data favour the "
+    "model among whose toys they lie."
+)
+SCAN = (
+    "The profile likelihood of {parameter}, with its 68% and 95% intervals shaded. Where there is "
+    "a choice of function, the thick line is the lowest of the members' profiles."
+)
+MEMBERS = (
+    "The fit in {channel} with each member of the envelope. Below, the best background is "
+    "subtracted: the spread of the curves is what the choice of function adds."
+)
+BIAS = (
+    "The typical distance of the fitted signal from the injected one, in units of its error, for "
+    "each true background. Points within the grey band pass."
+)
+COVERAGE = (
+    "How often the 68% interval holds the injected signal, for each true background. Below the "
+    "dashed line, the interval is too narrow."
+)
+BIAS_MATRIX = (
+    "The bias in units of the error, for each true background and each function fitted to it. "
+    "Bold numbers fail."
+)
+SPURIOUS = (
+    "The signal that each function finds in a template of background alone, over the size that is "
+    "allowed. A function passes if it stays within the grey band."
+)
+SIGNIFICANCE = (
+    "The discovery statistic of toys without the signal, and of any with it. The p-value is the "
+    "share of the former at or beyond the line."
+)
+LIMIT = (
+    "CLs against {parameter}, with the bands expected from background alone. Values at which it "
+    "is below the horizontal line are excluded."
+)
+LOCAL = (
+    "The p-value of an excess at each point of the scan. It is local: only the global significance "
+    "allows for the number of places that were searched."
+)
+LIMITS = (
+    "The upper limit at each point of the scan, with the bands expected from background alone. "
+    "An observed limit above the bands goes with an excess."
+)
+GRID = (
+    "Each box is a pair of orders, with its deviance over the degrees of freedom. An arrow has the "
+    "p-value of that step, and is bold if the step was taken."
+)
+ORDERS = (
+    "The data with the fit of each order that comes near them. Below are the residuals of the "
+    "order that is drawn as a solid line."
+)
+FIT = (
+    "The data in {channel}, and the fit with its uncertainty. The residuals below are in standard "
+    "deviations, and should scatter about 0 without a pattern."
+)
+STACK = (
+    "The data in {channel} over the fitted samples, with the uncertainty of their sum hatched. "
+    "Below is the ratio of the data to that sum."
+)
+FACTOR = "The fitted ratio of the data-driven background in {channel} to that in its fail region."
+RESIDUALS = (
+    "The residuals in {channel}, in standard deviations: red where the data exceed the fit. "
+    "Patches of one colour point to a misfit."
+)
+CUMULATIVES = (
+    "The running sums of the data and of the fit in {channel}, with their difference below. "
+    "A wide swing shows a shift or a tilt that single bins hide."
+)
+NUISANCES = (
+    "The nuisances that the fit moves most, in units of their constraints. A bar shorter than "
+    "the dark band means that the data constrain that nuisance."
+)
