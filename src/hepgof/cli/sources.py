@@ -1,6 +1,5 @@
 """The workspaces, datacards and histograms that a command's arguments name."""
 
-import copy
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import numpy as np
 
 from hepgof.axes import Histogram, read_categories
 from hepgof.builders.datacards.table import NO_RATE, is_card
-from hepgof.builders.pyhf.schema import validate
+from hepgof.builders.pyhf.patches import apply_patch, read_patch_set
 from hepgof.cli.histogram_files import describes_histogram, from_json, from_root, pick
 from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.files import parse_json, read_file, read_json
@@ -97,76 +96,25 @@ def patched(
     workspace: dict[str, Any], patches: Sequence[str], measurement: str | None = None
 ) -> dict[str, Any]:
     """Apply JSON patches in turn, each a file or ``PATCHSET:NAME``."""
-    import jsonpatch
-
-    errors = jsonpatch.JsonPatchException, jsonpatch.JsonPointerException
     for argument in patches:
-        steps = _read_patch(argument, workspace)
-        workspace = copy.deepcopy(workspace)
-        for number, step in enumerate(steps, 1):
-            try:
-                placed = _placed(step, workspace, measurement)
-                workspace = jsonpatch.apply_patch(workspace, placed, True)
-            except (*errors, TypeError, KeyError, AttributeError):
-                # jsonpatch's own message quotes the workspace, and so its observations.
-                action = f" ({step.get('op')} {step.get('path')})" if isinstance(step, dict) else ""
-                raise InputError(
-                    f"the patch {argument} does not apply: its step {number}{action} fails"
-                ) from None
+        workspace = apply_patch(workspace, read_patch(argument, workspace), argument, measurement)
     return workspace
 
 
-def _placed(
-    step: dict[str, Any], workspace: dict[str, Any], measurement: str | None
-) -> list[dict[str, Any]]:
-    """Send a step on ``/parameters``, where pyhf's models keep them, to the measurement in use."""
-    keys = [key for key in ("path", "from") if step.get(key, "").split("/")[1:2] == ["parameters"]]
-    if not keys:
-        return [step]
-    names = [each["name"] for each in workspace["measurements"]]
-    # `from_pyhf` refuses an unknown measurement, and lists the known ones.
-    chosen = [i for i, name in enumerate(names) if measurement in (None, name)][:1]
-    return [step | {key: f"/measurements/{i}/config{step[key]}" for key in keys} for i in chosen]
-
-
-def _read_patch(argument: str, workspace: dict[str, Any]) -> list[Any]:
+def read_patch(argument: str, workspace: dict[str, Any]) -> list[Any]:
+    """Return the steps of a JSON patch, or of one patch of a set that was made for `workspace`."""
     path, name = split(argument)
     content = read_json(path)
     if isinstance(content, dict):
-        return _from_patch_set(content, path, name, workspace)
+        patches = read_patch_set(content, path, workspace)
+        if name not in (names := [patch.name for patch in patches]):
+            raise unknown(f"patch in {path} (write {path}:NAME),", name, names)
+        return list(patches[name].patch)
     if not isinstance(content, list):
         raise InputError(f"{path} holds neither a JSON patch nor a pyhf patch set")
     if name is not None:
         raise InputError(f"{path} is a single patch and not a patch set: leave out ':{name}'")
     return content
-
-
-def _from_patch_set(
-    content: dict[str, Any], path: str, name: str | None, workspace: dict[str, Any]
-) -> list[Any]:
-    import jsonpatch
-    import pyhf
-    from pyhf import exceptions
-
-    try:
-        patches = pyhf.PatchSet(content)
-        patches.verify(workspace)
-    except exceptions.PatchSetVerificationError:
-        raise InputError(f"{path} was made for another workspace: the digests differ") from None
-    except exceptions.InvalidPatchSet as error:
-        raise InputError(f"{path} is not a valid pyhf patchset: {error}") from None
-    except (
-        exceptions.InvalidSpecification,
-        exceptions.SchemaNotFound,
-        jsonpatch.JsonPatchException,
-        jsonpatch.JsonPointerException,
-    ):
-        # pyhf's own message may quote observations.
-        validate(content, "patchset")
-        raise InputError(f"{path} is not a valid pyhf patchset: a patch is malformed") from None
-    if name not in (names := [patch.name for patch in patches]):
-        raise unknown(f"patch in {path} (write {path}:NAME),", name, names)
-    return list(patches[name].patch)
 
 
 def cropped(histogram: Histogram, span: tuple[float, float] | None, rebin: int) -> Histogram:
