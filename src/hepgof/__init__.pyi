@@ -54,6 +54,9 @@ from .methods.search.limit import HypothesisTest as HypothesisTest
 from .methods.search.limit import Limit as Limit
 from .methods.search.limit import hypotest as hypotest
 from .methods.search.limit import upper_limit as upper_limit
+from .methods.search.limit_table import LimitRow as LimitRow
+from .methods.search.limit_table import LimitTable as LimitTable
+from .methods.search.many_limits import upper_limits as upper_limits
 from .methods.search.mass_scan import mass_scan as mass_scan
 from .methods.search.mass_scan_result import MassScan as MassScan
 from .methods.search.significance import Significance as Significance

@@ -144,6 +144,8 @@ def _decode(value: Any, hint: Any, version: int) -> Any:
         # An order is a number or a tuple, and only the value says which.
         tuples = [each for each in arguments if typing.get_origin(each) is tuple]
         kind = tuples[0] if tuples and isinstance(value, list) else arguments[0]
+        # So is a patch's value a number or a word.
+        kind = str if str in arguments and isinstance(value, str) else kind
         return None if value is None else _decode(value, kind, version)
     if origin in (dict, Mapping):
         return {key: _decode(each, arguments[1], version) for key, each in value.items()}

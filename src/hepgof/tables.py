@@ -1,5 +1,6 @@
-"""Tables, and how they look in a terminal, in HTML and in LaTeX. Text always stays text."""
+"""Tables, and how they look in a terminal, in HTML, LaTeX and CSV. Text always stays text."""
 
+import csv
 import html
 import io
 import math
@@ -196,6 +197,14 @@ class Table:
             parts.append(f"<p><small>{'<br>'.join(map(safe, self.notes))}</small></p>")
         # The classes keep a notebook's MathJax away from dollar signs.
         return f'<div class="hepgof tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def csv(self) -> str:
+        """Return the columns and rows as comma-separated values. A dash becomes an empty cell."""
+        stream = io.StringIO()
+        lines = (self.columns, *self.rows)
+        cells = (["" if cell == "-" else printable(cell) for cell in line] for line in lines)
+        csv.writer(stream, lineterminator="\n").writerows(cells)
+        return stream.getvalue()
 
     def latex(self) -> str:
         """Return the table as a LaTeX ``table``, which needs no package."""

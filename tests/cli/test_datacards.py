@@ -74,7 +74,7 @@ def test_every_command_for_a_model_takes_a_card(command):
         ("gof counting.dat:x", "just its file's name"),
         ("gof a=counting.dat -o counting.dat", "counting.dat"),
         ("order counting.dat", "is a datacard, and this needs a histogram"),
-        ("limit counting.dat --masses 1 2 1", "is a datacard, and this needs a histogram"),
+        ("limit counting.dat --masses 1 2 1", "has neither $MASS nor MH"),
     ],
 )
 def test_what_does_not_apply_is_refused(line, message):

@@ -159,6 +159,7 @@ CALLS = {
         f(events(s), (100, 160), background=Exponential(), blind=WINDOW, bins=60), **TOYS
     ),
     "upper_limit": lambda f, s: f(workspace(s), **BLIND),
+    "upper_limits": lambda f, s: f({m: workspace(s, m) for m in (50, 60)}, **BLIND, workers=1),
 }
 READ_NO_DATA = {"fit_peak", "load", "optimizer", "report", "save"}
 

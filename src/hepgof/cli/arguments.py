@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from hepgof import shapes
@@ -84,6 +85,27 @@ def read_pois(pairs: Sequence[str]) -> dict[str, str]:
         raise InputError(f"--poi takes NAME=PROCESSES, as in r_ggH=ggH; not {' '.join(pairs)!r}")
     refuse_repeats((name for name, _, _ in parts), "--poi")
     return {name: pattern for name, _, pattern in parts}
+
+
+def read_masses(phrases: Sequence[str]) -> list[float]:
+    """Read numbers, of which each phrase may hold several between commas."""
+    try:
+        return [float(each) for phrase in phrases for each in phrase.split(",")]
+    except ValueError:
+        raise InputError(f"--mass takes numbers, as in 125; not {' '.join(phrases)!r}") from None
+
+
+def read_signals(phrases: Sequence[str], option: str) -> dict[str | None, list[str]]:
+    """Sort ``NAME=SIGNAL`` by name. Signals without one stand under None."""
+    found: dict[str | None, list[str]] = {}
+    for phrase in phrases:
+        # A file's own name may hold the sign, as in m=125.root.
+        is_file = any(Path(each).is_file() for each in (phrase, phrase.rpartition(":")[0]))
+        named = None if is_file else re.fullmatch(r"(\w+)=(.+)", phrase)
+        found.setdefault(named[1] if named else None, []).append(named[2] if named else phrase)
+    if None in found and len(found) > 1:
+        raise InputError(f"give each {option} a name, as in ggH=h.root:ggH, or none")
+    return found
 
 
 def number_or_word(phrase: str) -> float | str:

@@ -241,15 +241,26 @@ def significance(job: Any, masses: Any, toys: int | None, **settings: Any) -> An
 @options.model
 @click.option("--cl", type=float, default=0.95, help="Confidence level.")
 @_strength
-@options.masses("Give the limit at each mass of the peak.")
+@options.masses("Give the limit at each mass of the peak, or at each $MASS.")
+@click.option("--each", is_flag=True, help="Give each card its own limit, as in a folder.")
+@click.option("--combine", is_flag=True, help="In a folder, combine the cards of one mass.")
 @options.toys(None, AUTOMATIC)
 @options.output
 @_method
-def limit(job: Any, masses: Any, toys: int | None, **settings: Any) -> Any:
+def limit(
+    job: Any, masses: Any, each: bool, combine: bool, toys: int | None, **settings: Any
+) -> Any:
     """Give the CLs upper limit on the signal strength.
 
-    On blind data it gives the expected limits.
+    On blind data it gives the expected limits. It gives a table, with a row for each model, for
+    --patch SET.json without a name, for a folder of cards, and for a card with -m 200,300,400.
     """
+    from hepgof.cli.grids import signal_grid
+    from hepgof.cli.job import mass_points
+
+    if grid := signal_grid(job, masses and mass_points(masses), each=each, combine=combine):
+        settings |= {"blind": [*job.blind_channels] or None, **job.toy_options}
+        return hepgof.upper_limits(grid, toys=toys, fixed=job.fixed, **settings)
     if masses:
         return _across(job, masses, toys=0 if toys == 0 else None, limit_toys=toys, **settings)
     return hepgof.upper_limit(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from hepgof.cli.arguments import (
     read_bounds,
     read_family,
     read_fixed,
+    read_masses,
     read_pois,
     read_shape,
+    read_signals,
 )
 from hepgof.cli.sources import Datacard, combination, cropped, is_model, patched, read_source, split
 from hepgof.errors import FitError, InputError
@@ -42,7 +45,7 @@ class Job:
     inputs: Sequence[str]
     patches: Sequence[str] = ()
     measurement: str | None = None
-    mass: float | None = None
+    mass: Sequence[str] = ()
     pois: Sequence[str] = ()
     bounds: Sequence[str] = ()
     blind_channels: Sequence[str] = ()
@@ -62,7 +65,8 @@ class Job:
     selection_toys: dict[str, int | None] = field(default_factory=lambda: {"seed": 0})
 
     @cached_property
-    def _sources(self) -> list[Any]:
+    def sources(self) -> list[Any]:
+        """What each input holds. Options that do not suit it are refused."""
         sources = [read_source(each) for each in self.inputs]
         cards = [isinstance(source, Datacard) for source in sources]
         if any(cards):
@@ -70,7 +74,7 @@ class Job:
                 raise InputError("a datacard can only be combined with other datacards")
             if self.patches or self.measurement:
                 raise InputError("--patch and --measurement need a workspace")
-        elif self.mass is not None or self.pois:
+        elif self.mass or self.pois:
             raise InputError("--mass and --poi need a datacard")
         elif self.bounds:
             raise InputError("--bounds needs a datacard")
@@ -111,12 +115,22 @@ class Job:
     @property
     def is_model(self) -> bool:
         """Whether the input is a pyhf workspace, or datacards."""
-        return is_model(self._sources[0])
+        return is_model(self.sources[0])
 
     @property
     def fixed(self) -> dict[str, float | str | None]:
         """The parameters to fix."""
         return read_fixed(self.fix)
+
+    @property
+    def card_masses(self) -> list[float]:
+        """The values of ``$MASS``."""
+        return read_masses(self.mass)
+
+    @property
+    def card_options(self) -> dict[str, Any]:
+        """The strengths and the ranges, for `from_datacard`."""
+        return {"pois": read_pois(self.pois) or None, "bounds": read_bounds(self.bounds)}
 
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
@@ -125,10 +139,10 @@ class Job:
 
     def _read_histograms(self) -> dict[str, Histogram]:
         if self.is_model:
-            kind = _kind(self._sources[0])
+            kind = _kind(self.sources[0])
             raise InputError(f"{self.inputs[0]} is a {kind}, and this needs a histogram")
         found: dict[str, Histogram] = {}
-        for argument, source in zip(self.inputs, self._sources, strict=True):
+        for argument, source in zip(self.inputs, self.sources, strict=True):
             path, name = split(argument)
             for category, histogram in source.items():
                 label = category or name or ("spectrum" if path == "-" else Path(path).stem)
@@ -152,12 +166,15 @@ class Job:
 
     @cached_property
     def signal_of(self) -> dict[str, Any]:
-        """The signal of each category, or None."""
-        names = list(self.histograms)
-        if len(self.signals) not in (0, 1, len(names)):
-            raise InputError(f"there are {len(self.signals)} signals for {len(names)} categories")
-        phrases = [*self.signals] * len(names)
-        return {n: self.piece(phrases[i], n) if phrases else None for i, n in enumerate(names)}
+        """The signal of each category: None, one, or several by name."""
+        found: dict[str, dict[str | None, Any]] = {name: {} for name in self.histograms}
+        for mode, phrases in read_signals(self.signals, "--signal").items():
+            if len(phrases) not in (1, len(found)):
+                count = f"{len(phrases)} signals" + f" called {mode}" * bool(mode)
+                raise InputError(f"there are {count} for {len(found)} categories")
+            for name, phrase in zip(found, cycle(phrases)):
+                found[name][mode] = self.piece(phrase, name)
+        return {name: one_or_named(own) for name, own in found.items()}
 
     @property
     def searches(self) -> list[str]:
@@ -213,12 +230,12 @@ class Job:
         """Return the model, with other `signals` if they are given."""
         if self.is_model:
             hidden = [*self.blind_channels] or None
-            if isinstance(self._sources[0], Datacard):
-                cards, pois = combination(self._sources), read_pois(self.pois) or None
-                return hepgof.from_datacard(
-                    cards, mass=self.mass, blind=hidden, pois=pois, bounds=read_bounds(self.bounds)
-                )
-            spec = patched(self._sources[0], self.patches, self.measurement)
+            if isinstance(self.sources[0], Datacard):
+                if len(self.card_masses) > 1:
+                    raise InputError("only `hepgof limit` takes several values of --mass")
+                cards, mass = combination(self.sources), next(iter(self.card_masses), None)
+                return hepgof.from_datacard(cards, mass=mass, blind=hidden, **self.card_options)
+            spec = patched(self.sources[0], self.patches, self.measurement)
             return hepgof.from_pyhf(spec, measurement=self.measurement, blind=hidden)
         if self.predictions and (self.backgrounds or self.signals):
             raise InputError("--prediction stands alone, without --background or --signal")
@@ -235,9 +252,20 @@ class Job:
 
     def model_at(self, mass: float) -> Any:
         """Return the model with every peak moved to `mass`."""
-        if not all(isinstance(each, Peak) for each in self.signal_of.values()):
-            raise InputError("--masses needs a peak as the --signal")
-        return self.model({name: peak.moved(mass) for name, peak in self.signal_of.items()})
+        return self.model(_moved(self.signal_of, mass))
+
+
+def one_or_named(signals: dict[str | None, Any]) -> Any:
+    """Return what the builders take as a signal: the one without a name, or those with."""
+    return signals.get(None, signals or None)
+
+
+def _moved(signal: Any, mass: float) -> Any:
+    if isinstance(signal, dict):
+        return {name: _moved(each, mass) for name, each in signal.items()}
+    if not isinstance(signal, Peak):
+        raise InputError("--masses needs a peak as the --signal")
+    return signal.moved(mass)
 
 
 def _kind(source: Any) -> str:

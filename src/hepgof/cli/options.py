@@ -49,7 +49,9 @@ workspace = _all(
 )
 
 datacard = _all(
-    click.option("-m", "--mass", type=float, help="What $MASS stands for in a datacard."),
+    click.option(
+        "-m", "--mass", multiple=True, metavar="NUMBER", help="What $MASS stands for in a datacard."
+    ),
     click.option(
         "--poi",
         "pois",
@@ -73,8 +75,9 @@ histogram = _all(
         "--signal",
         "signals",
         multiple=True,
-        metavar="PEAK",
-        help="Such as 'Gaussian(125, 1.2, events=50)', or a histogram. Once, or once a category.",
+        metavar="[NAME=]PEAK",
+        help="Such as 'Gaussian(125, 1.2, events=50)', or a histogram. Once, or once a category. "
+        "Each NAME has its own strength, mu_NAME.",
     ),
 )
 
@@ -101,7 +104,13 @@ transfer = _all(
         metavar="PASS FAIL",
         help="A known background in both regions: a histogram, or 'none'.",
     ),
-    click.option("--fail-signal", metavar="HISTOGRAM", help="The signal in the fail region."),
+    click.option(
+        "--fail-signal",
+        "fail_signals",
+        multiple=True,
+        metavar="[NAME=]HISTOGRAM",
+        help="The signal in the fail region.",
+    ),
     click.option("--valid", metavar="HISTOGRAM", help="1 in the bins to use, and 0 elsewhere."),
     click.option(
         "--coordinate",
@@ -173,6 +182,7 @@ output = _all(
         "-o", "--output", "--output-file", metavar="FILE", help="Save the result as JSON."
     ),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),
+    click.option("--table", metavar="FILE", help="Write the tables as FILE.csv or FILE.tex."),
     click.option("--plots", metavar="FOLDER", help="Write the plots here, as PDF and PNG."),
     style,
 )

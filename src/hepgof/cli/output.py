@@ -9,6 +9,7 @@ import click
 
 from hepgof.destinations import check_file, check_folder, fill_folder
 from hepgof.errors import InputError
+from hepgof.files import write_file
 
 
 @contextmanager
@@ -55,10 +56,10 @@ def _check_output(path: str, inputs: Any) -> None:
 def files_in(options: dict[str, Any]) -> list[str]:
     """List what may name a file that a command reads."""
     keys = ("inputs", "patches", "signals", "backgrounds", "predictions", "truths", "coordinates")
-    named = [each for key in keys for each in options.get(key, ())]
+    named = [each for key in (*keys, "fail_signals") for each in options.get(key, ())]
     named += [each for pair in options.get("known", ()) for each in pair]
-    named += [options[key] for key in ("fail", "fail_signal", "valid") if options.get(key)]
-    named += [each.partition("=")[2] for each in options.get("inputs", ()) if "=" in each]
+    named += [options[key] for key in ("fail", "valid") if options.get(key)]
+    named += [each.partition("=")[2] for each in named if "=" in each]
     return [*named, options["checkpoint"]] if options.get("checkpoint") else named
 
 
@@ -80,8 +81,13 @@ class Output:
     def __init__(self, options: dict[str, Any]) -> None:
         self.path, self.plots, self.style = map(options.pop, ("output", "plots", "style"))
         self.as_json = options.pop("as_json") or self.path == "-"
+        self.table = options.pop("table")
         if self.path not in (None, "-"):
             _check_output(self.path, files_in(options))
+        if self.table is not None:
+            if Path(self.table).suffix not in (".csv", ".tex"):
+                raise InputError(f"--table writes a .csv or a .tex file, not {self.table}")
+            _check_output(self.table, [*files_in(options), self.path or ""])
         if self.plots:
             check_folder(self.plots)
         if self.plots or self.style:
@@ -97,6 +103,8 @@ class Output:
         with ExitStack() as later:
             if self.plots:
                 later.callback(self._draw, [*steps, result])
+            if self.table:
+                later.callback(self._tabulate, result)
             later.callback(self._print, result, steps)
             if self.path not in (None, "-"):
                 save(result, self.path)
@@ -110,6 +118,11 @@ class Output:
             click.echo(to_json(result), nl=False)
         else:
             show(result)
+
+    def _tabulate(self, result: Any) -> None:
+        as_csv = Path(self.table).suffix == ".csv"
+        texts = [table.csv() if as_csv else table.latex() for table in result.tables()]
+        write_file(self.table, "\n".join(texts).encode())
 
     def _draw(self, results: list[Any]) -> None:
         from hepgof.plot.catalogue import figures, file_names, render

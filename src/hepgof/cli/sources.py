@@ -24,7 +24,7 @@ FORMATS = (
 
 @dataclass(frozen=True)
 class Datacard:
-    """The file of a card, and what is to go before the names of its channels."""
+    """A card or a folder of them, and what is to go before the names of its channels."""
 
     path: str
     label: str | None
@@ -45,6 +45,8 @@ def split_label(argument: str) -> tuple[str | None, str]:
 
 def read_source(argument: str) -> dict[str, Any] | Datacard | dict[str | None, Histogram]:
     """Return a workspace's dictionary, a datacard, or the categories of a histogram."""
+    if argument != "-" and Path(argument).is_dir():
+        return Datacard(argument, None)
     label, file = split_label(argument)
     if label is not None:
         if not is_card(read_file(file)):
@@ -83,13 +85,19 @@ def is_model(source: Mapping[Any, Any] | Datacard) -> bool:
     )
 
 
-def combination(cards: Sequence[Datacard]) -> str | dict[str, str]:
-    """Return the cards for `from_datacard`. Among several, one without a label is numbered."""
+def combination(cards: Sequence[Datacard], *, absolute: bool = False) -> str | dict[str, str]:
+    """Return the cards for `from_datacard`. Among several, one without a label is numbered.
+
+    Workers that stand in other folders need `absolute` paths.
+    """
+    for card in (each for each in cards if Path(each.path).is_dir()):
+        raise InputError(f"{card.path} is a folder, which only `hepgof limit` takes")
+    paths = [str(Path(card.path).absolute()) if absolute else card.path for card in cards]
     if len(cards) == 1 and cards[0].label is None:
-        return cards[0].path
+        return paths[0]
     labels = [card.label or f"ch{count}" for count, card in enumerate(cards, 1)]
     refuse_repeats(labels, "the label")
-    return {label: card.path for label, card in zip(labels, cards, strict=True)}
+    return dict(zip(labels, paths, strict=True))
 
 
 def patched(

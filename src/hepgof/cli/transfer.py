@@ -8,8 +8,8 @@ from typing import Any
 import hepgof
 from hepgof.axes import Histogram
 from hepgof.builders.transfer import FAIL, PASS
-from hepgof.cli.arguments import read_family
-from hepgof.cli.job import Job
+from hepgof.cli.arguments import read_family, read_shape, read_signals
+from hepgof.cli.job import Job, one_or_named
 from hepgof.cli.sources import is_model, read_source
 from hepgof.errors import InputError, refuse_repeats
 
@@ -40,7 +40,7 @@ class TransferJob(Job):
 
     fail: str = FAIL
     known: Sequence[tuple[str, str]] = ()
-    fail_signal: str | None = None
+    fail_signals: Sequence[str] = ()
     valid: str | None = None
     coordinates: Sequence[str] = ()
     ranges: Sequence[tuple[float, float]] = ()
@@ -54,7 +54,7 @@ class TransferJob(Job):
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
         """The data of each pass region. A single histogram is called ``pass``."""
-        if len(self._categories) == 1 and None in self._sources[0]:
+        if len(self._categories) == 1 and None in self.sources[0]:
             return {PASS: next(iter(self._categories.values()))}
         return {name: each for name, each in self._categories.items() if name != self.fail}
 
@@ -67,8 +67,9 @@ class TransferJob(Job):
         refuse_repeats((" ".join(pair) for pair in self.known), "--known")
         for phrase in (a for a, _ in self.known if a != NONE):
             self._require_regions(phrase, "--known", "")
-        if len(self.signals) == 1:
-            self._require_regions(self.signals[0], "--signal", ", or the option once for each")
+        for phrase, *others in read_signals(self.signals, "--signal").values():
+            if not others:
+                self._require_regions(phrase, "--signal", ", or the option once for each")
         in_pass = {
             name: {f"{a} {b}": self.piece(a, name) for a, b in self.known if a != NONE} or None
             for name in self.histograms
@@ -107,13 +108,17 @@ class TransferJob(Job):
     @cached_property
     def _signal_in_fail(self) -> Any:
         """The one that was given, or else the fail category of the signal's histogram."""
-        if self.fail_signal is not None:
-            return self._in_fail(self.fail_signal)
-        for phrase, piece in zip(self.signals, self.signal_of.values(), strict=False):
-            source = read_source(phrase) if isinstance(piece, Histogram) else {}
-            if not is_model(source) and {self.fail, FAIL} & {*source}:  # type: ignore[misc]
-                return self._in_fail(phrase)
-        return None
+        in_pass, found = read_signals(self.signals, "--signal"), {}
+        for mode, (phrase, *others) in read_signals(self.fail_signals, "--fail-signal").items():
+            if others or (in_pass and mode not in in_pass):
+                raise InputError("give --fail-signal at most once for each --signal, by its name")
+            found[mode] = self._in_fail(phrase)
+        for mode, phrases in in_pass.items():
+            for phrase in phrases:
+                source = {} if read_shape(phrase, self.sqrt_s) else read_source(phrase)
+                if not is_model(source) and {self.fail, FAIL} & {*source}:  # type: ignore[misc]
+                    found.setdefault(mode, self._in_fail(phrase))
+        return one_or_named(found)
 
     def _with(self, factor: Any, signals: Mapping[str, Any] | None = None) -> Any:
         return self._builder(

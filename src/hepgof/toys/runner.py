@@ -132,7 +132,7 @@ def _run(
         )
         if checkpoint:
             checkpoint.join(first)
-        with _progress(running.get("progress"), toys, each * len(blocks)) as advance:
+        with progress_bar(running.get("progress"), toys, each * len(blocks)) as advance:
 
             def collect(block: Block, outcome: Outcome) -> None:
                 stacked[block] = dict(outcome.stacked)
@@ -174,7 +174,10 @@ def run_rows(
 
 
 @contextmanager
-def _progress(wanted: bool | None, toys: int, seconds: float) -> Iterator[Callable[[int], None]]:
+def progress_bar(
+    wanted: bool | None, total: int, seconds: float, what: str = "Toys"
+) -> Iterator[Callable[[int], None]]:
+    """Yield a function that counts what is done, for work that will take some `seconds`."""
     if wanted is False or (wanted is None and seconds < PROGRESS_FROM):
         yield lambda _: None
         return
@@ -184,5 +187,5 @@ def _progress(wanted: bool | None, toys: int, seconds: float) -> Iterator[Callab
     console = Console(stderr=True)
     hidden = not (wanted or console.is_terminal or console.is_jupyter)
     with Progress(console=console, transient=not wanted, disable=hidden) as bar:
-        line = bar.add_task("Toys", total=toys)
+        line = bar.add_task(what, total=total)
         yield lambda done: bar.advance(line, done)

@@ -274,6 +274,13 @@ def hypotest(
     if not 0 < strength < np.inf:
         raise InputError(f"the strength to test must be above 0, not {strength!r}")
     search = Search.of(model, data, fixed, parameter, blind)
+    return hypotest_of(search, strength, toys, seed, running)
+
+
+def hypotest_of(
+    search: Search, strength: float, toys: int | None, seed: int, running: Running
+) -> HypothesisTest:
+    """Return `hypotest` for a model that is already fitted."""
     formulae = Asymptotic(search)
     count, notes = _choose(search, toys, strength)
     tested, errors, failed, reached = np.array([float(strength)]), np.full(6, np.nan), 0, True
