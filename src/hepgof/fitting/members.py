@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.fitting.minimise import Precision, minimise
+from hepgof.fitting.minimise import Precision, held_in, minimise
 from hepgof.models.choice import Choice
 from hepgof.models.problem import Problem
 
@@ -46,7 +46,7 @@ def fit_members(
     wanted[:, choice.allowed] = True if rivals is None else rivals[:, choice.allowed]
     # Member by member, so that the rows of each lie together.
     picks, rows = wanted.T.nonzero()
-    these, repeated = (rows, picks), data[rows]
+    these, repeated, held = (rows, picks), data[rows], held_in(held, rows)
     found = minimise(problem, repeated, points[these], held, precision)
     members.values[these], members.deviance[these] = found.values, found.deviance
     # A member that cannot reach the held values without a negative rate has not failed.
@@ -61,9 +61,11 @@ def penalty(
     """Return what the member that each of `points` picks adds to its deviance."""
     counted = problem.support.free & ~problem.constrained
     if held is not None:
-        counted &= ~held
-    sizes = np.array([sum(counted[problem.index[name]] for name in own) for own in choice.own])
-    parameters = sizes[points[:, problem.index[choice.key]].astype(np.intp)]
+        counted = counted & ~held
+    owned = np.zeros((len(choice.own), points.shape[1]), dtype=bool)
+    for mask, names in zip(owned, choice.own, strict=True):
+        mask[[problem.index[name] for name in names]] = True
+    parameters = (counted & owned[points[:, problem.index[choice.key]].astype(np.intp)]).sum(axis=1)
     if choice.penalty != "pvalue":
         return np.asarray(choice.penalty * parameters, dtype=np.float64)
     expected, deviance, bins = problem.objective.expected(points), np.zeros(len(points)), 0

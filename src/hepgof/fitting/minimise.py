@@ -99,6 +99,11 @@ def keep_better(fits: Fits, rows: Ints, others: Fits) -> Ints:
     return np.unique(rows[others.total < before - AGREEMENT / 10])
 
 
+def held_in(held: Bools | None, rows: Ints | slice) -> Bools | None:
+    """Return what some `rows` of a batch hold, given one mask for all rows or one for each."""
+    return held if held is None or held.ndim == 1 else held[rows]
+
+
 class Batch(NamedTuple):
     """Datasets, and the bounds of the parameters for each; and a point near them all."""
 
@@ -128,12 +133,13 @@ def minimise(
     """Fit each row of `data` from the same row of `start`, with every choice as it is there.
 
     Parameters that the model fixes, and those that are `held`, keep their values in
-    `start`. A dataset that the batch cannot finish goes to MIGRAD.
+    `start`: `held` is one mask, or one for each row. A dataset that the batch cannot finish
+    goes to MIGRAD. The fits of a large model share the curvature at the first start.
     """
     if len(data) > (block := 2 * problem.block):
         parts = (
-            minimise(problem, data[i : i + block], start[i : i + block], held, precision)
-            for i in range(0, len(data), block)
+            minimise(problem, data[rows], start[rows], held_in(held, rows), precision)
+            for rows in (slice(i, i + block) for i in range(0, len(data), block))
         )
         return Minima._make(map(np.concatenate, zip(*parts, strict=True)))
     data, start = np.ascontiguousarray(data), np.ascontiguousarray(start)

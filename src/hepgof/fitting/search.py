@@ -24,7 +24,7 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.barrier import BARRIERS
 from hepgof.fitting.members import Members, fit_members, merged, penalty
-from hepgof.fitting.minimise import STANDARD, Precision, keep_better, minimise
+from hepgof.fitting.minimise import STANDARD, Precision, held_in, keep_better, minimise
 from hepgof.models.problem import Category, Problem
 
 OPTIMISM = 2.0
@@ -85,7 +85,8 @@ def profile(
     start
         A point for each dataset, or one for all.
     held
-        Entries of a point that keep their values in `start`, as the fixed ones do.
+        Entries of a point that keep their values in `start`, as the fixed ones do: one mask,
+        or one for each row.
     rivals
         With a single envelope, the members that can win in each row; the rest are not fitted.
     """
@@ -97,7 +98,7 @@ def profile(
             problem,
             data[rows].copy(),
             start[rows].copy(),
-            held,
+            held_in(held, rows),
             precision,
             None if rivals is None else rivals[rows],
         )
@@ -156,7 +157,7 @@ def _joint(
     found = minimise(problem, data, start, held, precision)
     penalties = np.zeros(len(data))
     for each in problem.categories[: len(problem.choices)] if problem.choices else ():
-        still = None if held is None else held[each.columns]
+        still = None if held is None else held[..., each.columns]
         own = found.values[:, each.columns], data[:, each.entries]
         penalties += penalty(each.problem, each.problem.choices[0], *own, still)
     return Profile(found.values, found.deviance, penalties, found.converged)
@@ -166,9 +167,10 @@ def _search(
     problem: Problem, data: Floats, start: Floats, held: Bools | None, precision: Precision
 ) -> Profile:
     still = ~problem.support.free if held is None else held | ~problem.support.free
+    still = np.broadcast_to(still, start.shape)
     categories, size = problem.categories[: len(problem.choices)], len(data)
     coupled = np.unique(np.concatenate([each.columns[each.shared] for each in problem.categories]))
-    coupled = coupled[~still[coupled]]
+    coupled = coupled[~still[:, coupled].all(axis=0)]
 
     def alone(points: Floats, rows: Ints) -> list[Members]:
         """Fit every member of each category, with the shared parameters as in `points`."""
@@ -177,7 +179,7 @@ def _search(
                 c.problem,
                 data[np.ix_(rows, c.entries)],
                 points[:, c.columns],
-                c.shared | still[c.columns],
+                c.shared | still[np.ix_(rows, c.columns)],
                 precision,
             )
             for c in categories
@@ -214,15 +216,12 @@ def _search(
         if not coupled.size:
             break
         best.values[rows] = assemble(points, fits, np.arange(rows.size), picks)
-        origin, tries = _candidates(
-            rises, _pulls(problem, data[rows], points, fits, coupled), picks
-        )
+        pulls = _pulls(problem, data[rows], points, fits, coupled, still[rows])
+        origin, tries = _candidates(rises, pulls, picks)
         if not origin.size:
             break
-        trial = _joint(
-            problem, data[rows[origin]], assemble(points, fits, origin, tries), held, precision
-        )
-        rows = keep_better(best, rows[origin], trial)
+        rows, starts = rows[origin], assemble(points, fits, origin, tries)
+        rows = keep_better(best, rows, _joint(problem, data[rows], starts, still[rows], precision))
         if not rows.size:
             break
         fits = alone(best.values[rows], rows)
@@ -238,16 +237,17 @@ def _rises(total: Floats, picks: Ints) -> Floats:
 
 
 def _pulls(
-    problem: Problem, data: Floats, points: Floats, fits: list[Members], coupled: Ints
+    problem: Problem, data: Floats, points: Floats, fits: list[Members], coupled: Ints, still: Bools
 ) -> list[Floats]:
     """Return how each swap pulls on the shared parameters, ``(batch, members, shared)``.
 
-    The units are such that refitting them gains half the square of the summed pulls.
+    The units are such that refitting them gains half the square of the summed pulls. One that
+    a row holds `still` is infinitely stiff there.
     """
     size, rows = len(points), np.arange(len(points))
     slope, curvature = np.zeros(points.shape), np.zeros(points.shape)
     problem.constraints.add(points, data, np.zeros(size), slope, curvature)
-    hessian = curvature[:, coupled, None] * np.eye(coupled.size)
+    hessian = np.where(still, BARRED, curvature)[:, coupled, None] * np.eye(coupled.size)
     changes = []
     for k, each in enumerate(problem.categories):
         own = data[:, each.entries]

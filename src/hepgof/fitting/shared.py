@@ -48,7 +48,8 @@ def descend_together(
     low, high = bounds
     values, converged = np.clip(start, low, high), np.zeros(len(data), dtype=bool)
     deviance, gradient = problem.objective.gradient(values, data)
-    if (curvature := _curvature(problem, anchor, np.asarray((low < high).any(axis=0)))) is None:
+    free = np.asarray((low < high).any(axis=0))
+    if (curvature := _curvature(problem, anchor, free)) is None:
         return values, deviance, converged
     rows, length = np.isfinite(deviance + gradient.sum(axis=1)).nonzero()[0], np.ones(len(data))
     solved = np.zeros(values.shape)
@@ -58,7 +59,7 @@ def descend_together(
     for _ in range(MAX_ROUNDS):
         here, ends = values[rows], (low[rows], high[rows])
         step = _direction(
-            curvature, here, ends, gradient[rows], solved[rows], [p[:, rows] for p in pairs]
+            curvature, free, here, ends, gradient[rows], solved[rows], [p[:, rows] for p in pairs]
         )
         if step is None:
             break
@@ -100,15 +101,19 @@ def _curvature(problem: Problem, anchor: Floats, free: Bools) -> Curvature | Non
 
 def _direction(
     curvature: Curvature,
+    free: Bools,
     here: Floats,
     bounds: tuple[Floats, Floats],
     gradient: Floats,
     solved: Floats,
     pairs: list[Floats],
 ) -> Floats | None:
-    """Return the steps of L-BFGS, which leave alone the parameters that push against a bound."""
+    """Return the steps of L-BFGS, which leave alone the parameters that push against a bound.
+
+    One that is `free` in the curvature, but held in some row, is at both its bounds there.
+    """
     at_low, at_high = here <= bounds[0], here >= bounds[1]
-    columns = np.flatnonzero((at_low ^ at_high).any(axis=0))
+    columns = np.flatnonzero(free & (at_low | at_high).any(axis=0))
     if columns.size > MOST_BOUNDS:
         return None
     inverse = curvature.inverse(columns) if columns.size else here[:0]
