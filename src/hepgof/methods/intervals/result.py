@@ -22,16 +22,29 @@ CLEAR = 3
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Parts of the 68% interval that add in quadrature, each as ``(down, up)``.
+    """Parts of the 68% interval, each as the distances ``(down, up)`` from the best value.
+
+    Every interval is found from the roots of a profile, and a part is the difference in
+    quadrature between two of them, each side apart. Freezing parameters at their best values
+    can only raise a profile, so no difference is negative: one that is shows a missed minimum,
+    and there is then no breakdown.
 
     Attributes
     ----------
+    total
+        With everything profiled. Its square is the sum of those of the next three.
     statistical
-        With the best members, and every constrained nuisance at its best value.
+        With the best members, and every constrained nuisance at its best value. Free
+        normalisations and the coefficients of shapes still float.
     choice
         What profiling the choice of members adds to that.
     systematic
         What the constrained nuisances then add.
+    groups
+        What `total` loses when one group of nuisances alone is frozen. These add up to
+        `systematic` only if the fit correlates no two groups, and none holds a free parameter.
+    ungrouped
+        The same for the constrained nuisances in none of the groups; None without either.
 
     Examples
     --------
@@ -46,6 +59,27 @@ class Breakdown:
     statistical: tuple[float, float]
     choice: tuple[float, float]
     systematic: tuple[float, float]
+    groups: dict[str, tuple[float, float]] = field(default_factory=dict, metadata=since(2))
+    ungrouped: tuple[float, float] | None = field(default=None, metadata=since(2))
+
+    def parts(self) -> list[tuple[str, tuple[float, float]]]:
+        """Return each part with its label: the four that add up, and then the groups."""
+        named = [(n, getattr(self, n)) for n in ("total", "statistical", "choice", "systematic")]
+        named += [(f"group {name}", sides) for name, sides in self.groups.items()]
+        return [*named, ("in no group", self.ungrouped)] if self.ungrouped else named
+
+    def table(self, error: float | None) -> Table:
+        """Return the parts, rounded as a value with this `error` is."""
+
+        def text(sign: str, distance: float) -> str:
+            return sign + rounded(distance, error, 1) if distance else "0"
+
+        rows = [(name, text("-", down), text("+", up)) for name, (down, up) in self.parts()]
+        notes = [
+            "Statistical, choice and systematic add in quadrature to the total.",
+            "A group's part is what freezing it alone removes: correlated groups do not add up.",
+        ]
+        return Table("Uncertainty", ("part", "down", "up"), rows, notes=notes * bool(self.groups))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -207,17 +241,7 @@ class ScanResult(Result):
         """Return the intervals, the parts of the uncertainty, and the members."""
         tables, error = [self._intervals()], self._error
         if self.breakdown:
-            parts = [
-                (
-                    name,
-                    *(
-                        sign + rounded(x, error, 1) if x else "0"
-                        for sign, x in zip("-+", sides, strict=True)
-                    ),
-                )
-                for name, sides in vars(self.breakdown).items()
-            ]
-            tables.append(Table("Uncertainty", ("part", "down", "up"), parts))
+            tables.append(self.breakdown.table(error))
         if self.members:
             fits = [
                 (

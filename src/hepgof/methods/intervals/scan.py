@@ -12,17 +12,16 @@ from hepgof.arrays import Floats, as_floats, require, require_finite, whole_numb
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import rough_error
-from hepgof.fitting.observed import ObservedFit, fit_observed
-from hepgof.fitting.search import Profile
+from hepgof.fitting.observed import fit_observed
 from hepgof.methods.fit import summarise
+from hepgof.methods.intervals.breakdown import break_down
 from hepgof.methods.intervals.calibration import GRID_TOYS, Calibrator, end_toys, has_few_events
 from hepgof.methods.intervals.curve import ProfileCurve, Segment, half_width, unsettled
 from hepgof.methods.intervals.members import fit_each_member, member_labels
-from hepgof.methods.intervals.result import Breakdown, ScanResult, rise_for
+from hepgof.methods.intervals.result import ScanResult, rise_for
 from hepgof.methods.measured import released
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind
-from hepgof.models.problem import Problem
 from hepgof.toys.pvalues import ONE_SIGMA
 from hepgof.toys.runner import Running, check_flags, check_toys
 
@@ -121,7 +120,7 @@ def scan(
     parts, labels = None, member_labels(problem)
     if breakdown and not sparse and ONE_SIGMA in solved:
         try:
-            parts = _breakdown(problem, record, curve, solved[ONE_SIGMA])
+            parts = break_down(curve, record, solved[ONE_SIGMA])
         except FitError as error:
             failures["the parts of the uncertainty"] = str(error)
     # Without the breakdown, only members that never win for want of any fit need a row.
@@ -192,45 +191,3 @@ def _positions(points: ArrayLike, curve: ProfileCurve, name: str) -> Floats:
         "entry",
     )
     return positions
-
-
-def _breakdown(
-    problem: Problem, record: ObservedFit, curve: ProfileCurve, stretches: list[Segment]
-) -> Breakdown | None:
-    def sides(stretches: list[Segment]) -> Floats:
-        # Across a gap there is no uncertainty to split: take the stretch of the best fit.
-        own = min(stretches, key=lambda x: max(x.low - curve.centre, curve.centre - x.high))
-        if own.high == curve.bounds[1]:
-            raise FitError(f"the interval is cut off by the upper bound, {own.high:g}")
-        return np.array([curve.centre - own.low, own.high - curve.centre])
-
-    def frozen(problem: Problem) -> Floats:
-        start = Profile(
-            record.best.values, record.best.deviance, record.best.penalty, record.best.converged
-        )
-        return sides(
-            ProfileCurve(problem, curve.column, start, float(total.max()), nuisances).segments(
-                [rise_for(ONE_SIGMA)]
-            )[0]
-        )
-
-    def beyond(wide: Floats, narrow: Floats) -> tuple[float, float]:
-        # Differences within the accuracy of the roots are none.
-        down, up = np.sqrt(np.where(wide > narrow * (1 + 2e-4), wide**2 - narrow**2, 0)).tolist()
-        return down, up
-
-    total, nuisances = sides(stretches), problem.constrained & problem.support.free
-    nuisances[curve.column] = False
-    if not np.isfinite(total).all():
-        return None
-    with_choice = frozen(problem) if nuisances.any() else total
-    statistical = (
-        frozen(problem.choose(problem.picks(record.point))) if problem.choices else with_choice
-    )
-    none = np.zeros(2)
-    return Breakdown(
-        beyond(total, none),
-        beyond(statistical, none),
-        beyond(with_choice, statistical),
-        beyond(total, with_choice),
-    )
