@@ -38,6 +38,9 @@ from .methods.gof.outliers import reject_outliers_many as reject_outliers_many
 from .methods.gof.result import GofResult as GofResult
 from .methods.gof.result import Test as Test
 from .methods.gof.result import WindowPlace as WindowPlace
+from .methods.impacts.ranking import impacts as impacts
+from .methods.impacts.result import Impact as Impact
+from .methods.impacts.result import Impacts as Impacts
 from .methods.intervals.calibration import Calibration as Calibration
 from .methods.intervals.curve import Segment as Segment
 from .methods.intervals.members import MemberFit as MemberFit

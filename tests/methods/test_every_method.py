@@ -141,6 +141,7 @@ CALLS = {
     "from_pyhf": lambda f, s: hepgof.fit(f(workspace(s), **BLIND)),
     "gof": lambda f, s: f(workspace(s), **BLIND, **TOYS),
     "hypotest": lambda f, s: f(workspace(s), **BLIND, **TOYS),
+    "impacts": lambda f, s: f(workspace(s), **BLIND),
     "mass_scan": lambda f, s: f(lambda m: workspace(s, m), [50, 60], **BLIND, **TOYS),
     "measurements": lambda f, s: hepgof.gof(hits(s, blind=WINDOW), **TOYS),
     "merge": lambda f, s: f([hepgof.gof(spectrum(s), seed=seed, **TOYS) for seed in (1, 2)]),
