@@ -76,6 +76,8 @@ from .methods.selection.orders import Step as Step
 from .methods.selection.orders import select_model as select_model
 from .methods.selection.orders import select_order as select_order
 from .methods.selection.verdicts import Verdict as Verdict
+from .methods.yields.bands import Band as Band
+from .methods.yields.result import Yields as Yields
 from .models.envelope import Envelope as Envelope
 from .models.model import Model as Model
 from .reporting import report as report

@@ -6,11 +6,12 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, cg
 
-from hepgof.arrays import Bools, Floats, Ints
+from hepgof.arrays import Floats, Ints
 from hepgof.fitting.curvature import Blocks, Curvature, gauss_newton, sparse_gauss_newton
 from hepgof.fitting.minuit import Deviance, at_bound
 from hepgof.fitting.observed import ObservedFit
@@ -22,6 +23,9 @@ FLAT = 1e-9
 
 NOISE = 1e-4
 """What finite differences, and the gradient left at a minimum, can add to such an eigenvalue."""
+
+ASIDE = 1e-6
+"""The squared share of a direction that may lie in flat ones, by rounding alone."""
 
 SWEEPS = 50
 """Conjugate-gradient steps. The Gauss-Newton matrix is so close that five are usually enough."""
@@ -55,7 +59,8 @@ class Covariance:
         single[problem.objective.local_columns] = record.cost is None
         self.variances, self.known = np.zeros(point.size), ~free
         self._wide = self._narrow = np.empty(0, dtype=np.intp)
-        self._outer = self._response = np.empty((0, 0))
+        self._outer = self._response = self._flat = np.empty((0, 0))
+        self._norms, self._fitted = np.empty(0), (problem, point)
         self._inner: Blocks | None = None
         wide = (free & ~single).nonzero()[0]
         if not free.any() or wide.size * cost.columns.size > MOST_ENTRIES:
@@ -75,8 +80,8 @@ class Covariance:
             schur -= coupling @ response
             if found := _invert(schur, partial(_linear, local, own)):
                 self._wide, self._narrow, self._inner = own, narrow, inner
-                self._outer, self._response = found[0], response
-                self.known[own] = found[1]
+                (self._outer, self._flat, self._norms), self._response = found, response
+                self.known[own] = (self._flat**2).sum(axis=1) < ASIDE
                 self.variances[own] = 2 * abs(found[0].diagonal())
                 shared = np.einsum("nw,nw->n", response, response @ found[0])
                 self.variances[narrow] = 2 * (shared + (inner.diagonal() if inner else 0))
@@ -99,6 +104,37 @@ class Covariance:
             alone = self._inner.among(own)
             matrix[np.ix_(narrow, narrow)] = alone + response @ self._outer @ response.T
         return 2 * matrix
+
+    def propagated(self, slopes: Any) -> Floats:
+        """Return the variance of a linear function for each row of the sparse `slopes`.
+
+        It is NaN if the fit leaves the function open. A parameter that rests at its bound without
+        a parabola, as the yield of an empty bin does, is held, unless nothing else is left.
+        """
+        variances = self._quadratic(slopes)
+        if (rows := np.isnan(variances).nonzero()[0]).size:
+            problem, point = self._fitted
+            held = ~self.known & at_bound(problem, point, problem.observed)[0]
+            rest = self._quadratic(slopes[rows] @ sparse.diags_array(1.0 * ~held))
+            variances[rows] = np.where(rest > 0, rest, np.nan)
+        return variances
+
+    def _quadratic(self, slopes: Any) -> Floats:
+        variances, lost = np.empty(slopes.shape[0]), ~self.known
+        lost[self._wide] = False
+        step = max(MOST_ENTRIES // (10 * self._wide.size + 1), 1)
+        for rows in (slice(i, i + step) for i in range(0, variances.size, step)):
+            own = slopes[rows]
+            wide, narrow = own[:, self._wide].toarray(), own[:, self._narrow]
+            single = 0
+            if self._inner:
+                wide -= narrow @ self._response
+                single = (narrow * self._inner.solve(narrow.T).T).sum(axis=1)
+            scaled = wide / self._norms
+            flat = ((scaled @ self._flat) ** 2).sum(axis=1) > ASIDE * (scaled**2).sum(axis=1)
+            found = 2 * abs(np.einsum("rw,rw->r", wide @ self._outer, wide) + single)
+            variances[rows] = np.where(flat | (abs(own) @ lost > 0), np.nan, found)
+        return variances
 
 
 def is_costly(problem: Problem, record: ObservedFit) -> bool:
@@ -163,14 +199,14 @@ def _linear(local: Callable[[], Expansion], columns: Ints) -> Floats:
     return gauss_newton(local(), columns)
 
 
-def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Bools] | None:
-    """Return the inverse over the curved directions, and the parameters that lie in those.
+def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Floats, Floats] | None:
+    """Return the inverse over the curved directions, the flat ones, and the units of those.
 
     `linear` gives the Gauss-Newton matrix, in which a degeneracy is exact and not blurred by
     noise. There is no inverse at a saddle.
     """
     if not hessian.size:
-        return hessian, np.empty(0, dtype=bool)
+        return hessian, hessian, np.empty(0)
     norms = np.sqrt(abs(hessian.diagonal()) + 1e-200)
     scaled = hessian / norms / norms[:, None]
     factor, indefinite = lapack.dpotrf(scaled)
@@ -179,7 +215,7 @@ def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Bool
         # The trace of the inverse bounds the lowest eigenvalue, at a tenth of the cost.
         if upper.trace() * NOISE < 1:
             inverse = upper + np.triu(upper, 1).T
-            return inverse / norms / norms[:, None], np.ones(norms.size, dtype=bool)
+            return inverse / norms / norms[:, None], np.empty((norms.size, 0)), norms
     strengths, directions = np.linalg.eigh(scaled)
     axes, weak = directions / norms[:, None], abs(strengths) < NOISE
     exact = np.einsum("ij,ij->j", axes[:, weak], linear() @ axes[:, weak])
@@ -188,7 +224,7 @@ def _invert(hessian: Floats, linear: Callable[[], Floats]) -> tuple[Floats, Bool
         return None
     curved = strengths > FLAT
     inverse = (axes[:, curved] / strengths[curved]) @ axes[:, curved].T
-    return inverse, (directions[:, ~curved] ** 2).sum(axis=1) < 1e-6
+    return inverse, directions[:, ~curved], norms
 
 
 def rough_error(problem: Problem, record: ObservedFit, column: int) -> float:

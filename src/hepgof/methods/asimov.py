@@ -55,9 +55,7 @@ def fit_visible(problem: Problem) -> Floats:
     """Return the best point as a batch of one. With all bins blind, the constraints set it."""
     if problem.support.used.any() or not problem.blind.any():
         return fit_observed(problem).best.values
-    point, (low, high, _) = problem.start.copy(), problem.limits
-    point[problem.constraints.columns] = problem.constraints.centres
-    return np.where(problem.fixed, problem.start, point.clip(low, high))[None]
+    return problem.nominal[None].copy()
 
 
 def expectation(problem: Problem, point: Floats) -> Floats:

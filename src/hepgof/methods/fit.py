@@ -6,14 +6,15 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from hepgof.arrays import Bools, Floats
+from hepgof.arrays import Bools, Floats, as_floats, require_finite
 from hepgof.axes import Axis
 from hepgof.builders.combine import ModelLike, as_problem
+from hepgof.errors import InputError, unknown
 from hepgof.fitting.minuit import Deviance, held_by_bound, migrad
 from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
 from hepgof.methods.predictions import (
-    blind_backgrounds,
     by_sample,
     negative_rates,
     signal_samples,
@@ -21,9 +22,14 @@ from hepgof.methods.predictions import (
 )
 from hepgof.methods.result import TRANSIENT, Deferred, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
+from hepgof.methods.yields.bands import Band, Bands
+from hepgof.methods.yields.kept import Kept, keep, kept_rows
+from hepgof.methods.yields.result import Yield, Yields, first_yield, read_window, tabulate
+from hepgof.methods.yields.slopes import Matrix, Whole
 from hepgof.models.channel import Blind, Channel
 from hepgof.models.problem import Problem
 from hepgof.tables import Table, listed, measured, rounded
+from hepgof.toys.runner import check_flags
 
 
 class _Lazy:
@@ -89,6 +95,27 @@ class ChannelFit(_Lazy):
         """Whether its data are unbinned events."""
         return self.positions is not None and self.variances is None
 
+    def counts(self, what: str | Whole) -> Floats:
+        """Return what a sample, or a sum of them, predicts. One that is absent predicts 0."""
+        background = self.expected if self.background is None else self.background
+        sums = {Whole.TOTAL: self.expected, Whole.BACKGROUND: background}
+        sums[Whole.SIGNAL] = self.expected - background
+        return (
+            sums[what]
+            if isinstance(what, Whole)
+            else (self.samples or {}).get(what, 0 * background)
+        )
+
+    def read_weights(self, weights: Any, name: str) -> Matrix:
+        """Return a user's weights for its bins, a list or rows of such, as a sparse matrix."""
+        what = f"the weights of channel {name!r}"
+        rows = weights if sparse.issparse(weights) else np.atleast_2d(as_floats(weights, what))
+        if rows.shape[1:] != self.expected.shape:
+            raise InputError(f"{what} have shape {rows.shape} for {self.expected.size} bins")
+        matrix = sparse.csr_array(rows, dtype=np.float64)
+        require_finite(matrix.data, what, "entry")
+        return matrix
+
     def histogram(self) -> Any:
         """Return the prediction as a ``hist.Hist``."""
         import hist
@@ -139,8 +166,12 @@ class FitResult(_Lazy, Result):
         only a curvature, and tables leave them out.
     blind_background
         For each histogram with blind bins, the background in all of those together, and its
-        error from the covariance. That takes an envelope's best member as given, and is None
-        where the fit gives none. The Poisson spread of the hidden count is not in it.
+        error as in `yields`. The Poisson spread of the hidden count is not in it.
+    prefit
+        The `channels` at the nominal parameters. One with a free function for a background is
+        left out, since only a fit says what that predicts.
+    kept, kept_prefit
+        What a saved file holds of `band` and `yields`.
 
     Examples
     --------
@@ -165,10 +196,12 @@ class FitResult(_Lazy, Result):
     notes: tuple[str, ...]
     provenance: Provenance
     at_bound: tuple[str, ...] = field(default=(), metadata=since(2))
-    blind_background: dict[str, tuple[float, float | None]] = field(
-        default_factory=dict, metadata=since(2)
-    )
+    blind_background: dict[str, Yield] = field(default_factory=dict, metadata=since(2))
+    prefit: dict[str, ChannelFit] = field(default_factory=dict, metadata=since(2))
+    kept: Mapping[str, Kept] = field(default_factory=dict, metadata=since(2))
+    kept_prefit: Mapping[str, Kept] = field(default_factory=dict, metadata=since(2))
     cost: Deviance | None = field(default=None, metadata=TRANSIENT)
+    bands: Bands | None = field(default=None, metadata=TRANSIENT)
 
     @cached_property
     def minuit(self) -> Any:
@@ -191,6 +224,116 @@ class FitResult(_Lazy, Result):
     def expected(self) -> dict[str, Any]:
         """The fitted prediction of each channel, as a ``hist.Hist``."""
         return {name: channel.histogram() for name, channel in self.channels.items()}
+
+    def yields(self, window: Blind = None, *, prefit: bool = False) -> Yields:
+        """Return the events of each sample in each channel, with their errors.
+
+        An error is half the width of the `band`, so it includes all correlations and the choice
+        of member. The Poisson spread of the data around the prediction is not in it.
+
+        Parameters
+        ----------
+        window
+            The bins to sum, written as for ``blind=``: ``(low, high)`` takes every bin that it
+            overlaps, and a mapping gives a window to each channel that is wanted.
+        prefit
+            Take the nominal parameters, with the widths of their constraints as errors.
+
+        Examples
+        --------
+        >>> peak = Gaussian(125, 1.5, events=150)
+        >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+        >>> events, error = hepgof.fit(model).yields((122, 128))["spectrum"]["background"]
+        >>> round(error / events, 2)
+        0.01
+        """
+        check_flags(prefit=prefit)
+        live = self._live
+        reason = (
+            "the prediction rests on an empty bin, or the fit leaves it open"
+            if live
+            else "the fit has been loaded, or its model changed; fit again"
+        )
+        bins, band = read_window(window, self.channels), partial(self._band, live, prefit=prefit)
+        return tabulate(self.channels, bins, band, prefit, reason, self.provenance)
+
+    def band(
+        self,
+        weights: str | Mapping[str, Any],
+        of: str = "total",
+        *,
+        prefit: bool = False,
+        sigmas: float = 1,
+    ) -> Band:
+        """Return sums of predicted counts, each with the ends of its interval.
+
+        The covariance is propagated linearly. With envelopes, the interval is the hull of those
+        of all members, each shortened by what it pays. A loaded fit knows the intervals of single
+        bins and of whole channels, at 1 and 2 `sigmas`; any other has NaN for its ends.
+
+        Parameters
+        ----------
+        weights
+            A channel, for each of its bins. Or, by channel, a matrix with a column for each bin
+            and a row for each sum; the channels add.
+        of
+            ``"total"``, ``"background"``, ``"signal"``, or else the name of a sample.
+        prefit
+            As for `yields`.
+
+        Examples
+        --------
+        >>> fitted = hepgof.fit(hepgof.measurements([9.0, 11.0], errors=2**0.5))
+        >>> fitted.band("measurements", sigmas=2).high.round(2).tolist()
+        [12.0, 12.0]
+        """
+        check_flags(prefit=prefit)
+        if not 0 < sigmas < np.inf:
+            raise InputError(f"sigmas must be above 0, not {sigmas!r}")
+        names = [weights] if isinstance(weights, str) else [*weights]
+        for name in [*(name for name in names if name not in self.channels), *[None] * (not names)]:
+            raise unknown("channel", name, self.channels)
+        if isinstance(weights, str):
+            weights = {weights: sparse.eye_array(self.channels[weights].expected.size)}
+        known: dict[str, str | Whole] = {
+            sample: sample for name in names for sample in self.channels[name].samples or ()
+        } | {each.value: each for each in Whole}
+        if of not in known:
+            raise unknown("sample", of, known)
+        return self._band(self._live, weights, known[of], prefit, sigmas)
+
+    @property
+    def _live(self) -> Bands | None:
+        return self.bands if self.bands and self.bands.current else None
+
+    def _band(
+        self,
+        live: Bands | None,
+        weights: Mapping[str, Any],
+        what: str | Whole,
+        prefit: bool = False,
+        sigmas: float = 1,
+    ) -> Band:
+        matrices = {n: self.channels[n].read_weights(each, n) for n, each in weights.items()}
+        if len({each.shape[0] for each in matrices.values()}) > 1:
+            raise InputError("the weights of all channels must have the same number of rows")
+        if live:
+            return live(matrices, what, prefit, sigmas)
+        channels, kept = (self.prefit, self.kept_prefit) if prefit else (self.channels, self.kept)
+        values = sum(
+            each @ (channels[n].counts(what) if n in channels else np.full(each.shape[1], np.nan))
+            for n, each in matrices.items()
+        )
+        found = np.array([values, values * np.nan, values * np.nan])
+        alone = sum(abs(each).sum(axis=1) > 0 for each in matrices.values()) == 1
+        for name in matrices.keys() & kept.keys():
+            rows = kept_rows(self.channels[name].used, self.channels[name].blind)
+            plain = what is Whole.BACKGROUND and self.poi is None
+            own, known = kept[name].band(
+                matrices[name], Whole.TOTAL if plain else what, sigmas, rows
+            )
+            found[:, alone & known] = own[:, alone & known]
+        return Band(*found)
 
     def tables(self) -> list[Table]:
         """Return the table of the parameters, and that of the background in any blind bins."""
@@ -215,9 +358,9 @@ class FitResult(_Lazy, Result):
             (name, str(self.channels[name].blind.sum()), rounded(x, error), rounded(error, error))
             for name, (x, error) in self.blind_background.items()
         ]
-        notes = ["The errors take the best member as given."] * bool(self.choice)
-        if any(error is None for _, error in self.blind_background.values()):
-            notes.append("A dash: the prediction rests on an empty bin, or the fit leaves it open.")
+        notes = ["A dash: the prediction rests on an empty bin, or the fit leaves it open."] * any(
+            error is None for _, error in self.blind_background.values()
+        )
         columns = ("channel", "bins", "background", "error")
         return Table("Predicted in the blind bins", columns, rows, notes=notes)
 
@@ -290,6 +433,11 @@ def summarise(
         # A small model may hold a user's function, which can have changed by the time we ask.
         return Deferred(compute) if problem.large or active.size > MAX_CONFIRMED else compute()
 
+    def deferred(compute: Callable[..., Any], *arguments: Any) -> Any:
+        return Deferred(partial(compute, bands, *arguments))
+
+    channels = channel_fits(problem, point)
+    bands = Bands(problem, record, spread, [each.expected for each in channels.values()])
     return FitResult(
         values=dict(zip(names, problem.quoted(point)[active].tolist(), strict=True)),
         errors=later(spread.errors),
@@ -301,15 +449,37 @@ def summarise(
         poi=problem.poi,
         fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
         constraints={problem.specs[i].name: (centre, width) for i, centre, width in priors},
-        channels=channel_fits(problem, point),
+        channels=channels,
         notes=later(partial(_notes, problem, point, spread)),
         at_bound=_resting(problem, point),
-        blind_background=later(partial(blind_backgrounds, problem, point, spread))
-        if problem.blind.any()
-        else {},
+        blind_background=deferred(_blind_backgrounds, channels),
+        prefit=deferred(_prefit),
+        kept=deferred(keep, False),
+        kept_prefit=deferred(keep, True),
         provenance=provenance("fit", problem, minimizer=minimizer),
         cost=record.cost,
+        bands=bands,
     )
+
+
+def _blind_backgrounds(bands: Bands, channels: Mapping[str, ChannelFit]) -> dict[str, Yield]:
+    found: dict[str, Yield] = {}
+    for name, each in channels.items():
+        if each.blind.any() and each.positions is None:
+            weights = {name: each.read_weights(each.blind, name)}
+            found[name] = (
+                first_yield(bands(weights, Whole.BACKGROUND, prefit=False))
+                if bands.current
+                else (float(each.counts(Whole.BACKGROUND) @ each.blind), None)
+            )
+    return found
+
+
+def _prefit(bands: Bands) -> dict[str, ChannelFit]:
+    problem, before = bands.problem, bands.before
+    names = [p.name for p in problem.parts if np.isfinite(before.of(p, Whole.TOTAL).values).all()]
+    channels = channel_fits(problem, before.point) if names and bands.current else {}
+    return {name: each for name, each in channels.items() if name in names}
 
 
 def _notes(problem: Problem, point: Floats, spread: Uncertainties) -> tuple[str, ...]:

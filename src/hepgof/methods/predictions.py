@@ -1,13 +1,11 @@
-"""What a fit predicts: for each sample, and in the bins that are blind."""
+"""What a fit predicts: for each sample, and where it goes below zero."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
-from hepgof.methods.uncertainties import Uncertainties
 from hepgof.models.channel import Channel
 from hepgof.models.likelihoods.poisson import POISSON
 from hepgof.models.problem import Problem
@@ -18,14 +16,19 @@ ROUNDING = 1e-6
 """Beside the largest of some fitted rates, a smaller share than this counts as 0."""
 
 
+def terms_by_sample(problem: Problem, part: Channel, point: Floats) -> dict[str, list[Term]]:
+    """Return a channel's terms, and of an envelope only those of the member at `point`."""
+    terms: dict[str, list[Term]] = {}
+    for term in part.terms:
+        if not term.member or point[problem.index[term.member.choice]] == term.member.position:
+            terms.setdefault(term.name, []).append(replace(term, member=None))
+    return terms
+
+
 def by_sample(problem: Problem, part: Channel, point: Floats) -> dict[str, Floats]:
     """Return what each sample of a channel expects."""
-    terms = defaultdict(list)
-    for term in _present(problem, part, point):
-        terms[term.name].append(term)
-    return {
-        name: _alone(problem, part, own).rates.total(point[None])[0] for name, own in terms.items()
-    }
+    samples = terms_by_sample(problem, part, point).items()
+    return {name: alone(problem, part, own).rates.total(point[None])[0] for name, own in samples}
 
 
 def signal_samples(problem: Problem, part: Channel) -> tuple[str, ...]:
@@ -41,24 +44,6 @@ def transfer_factor(problem: Problem, part: Channel, point: Floats) -> Floats | 
         return None
     valid = problem.support.used[problem.cells[part.name]] | part.blind
     return np.where(valid, problem.rates_of(part, part.transfer)(point[None]).total[0], np.nan)
-
-
-def blind_backgrounds(
-    problem: Problem, point: Floats, spread: Uncertainties
-) -> dict[str, tuple[float, float | None]]:
-    """Return the background in the blind bins of each histogram, and its propagated error."""
-    found, pois = {}, [problem.index[name] for name in problem.pois]
-    without = point[None].copy()
-    without[:, pois] = 0
-    for part in problem.parts:
-        terms = [term for term in _present(problem, part, point) if term.role != "signal"]
-        if terms and part.blind.any() and part.likelihood.counts and part.size == part.cells:
-            region, gradient = _alone(problem, part, terms), np.zeros(without.shape)
-            rates, pull_back = region.rates.linearise(without, region.slots)
-            pull_back(part.blind[None].astype(float), gradient)
-            gradient[:, pois] = 0
-            found[part.name] = float(rates[0] @ part.blind), spread.propagated(gradient[0])
-    return found
 
 
 def negative_rates(problem: Problem, point: Floats) -> Iterator[str]:
@@ -81,13 +66,6 @@ def _negative(values: Floats) -> Bools:
     return np.asarray(values < -ROUNDING * abs(values).max())
 
 
-def _present(problem: Problem, part: Channel, point: Floats) -> Iterator[Term]:
-    """Yield a channel's terms, and of an envelope only those of the member at `point`."""
-    for term in part.terms:
-        if not term.member or point[problem.index[term.member.choice]] == term.member.position:
-            yield replace(term, member=None)
-
-
-def _alone(problem: Problem, part: Channel, terms: Iterable[Term]) -> Region:
+def alone(problem: Problem, part: Channel, terms: Iterable[Term]) -> Region:
     """Compile some terms as a region, where a parameter for each bin needs no square Jacobian."""
     return build_regions([replace(part, terms=tuple(terms), likelihood=POISSON)], problem.index)[0]

@@ -10,7 +10,6 @@ import numpy as np
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.errors import FitError
 from hepgof.fitting.covariance import Covariance, is_costly, one_variance
-from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import ObservedFit
 from hepgof.methods.intervals.curve import envelope_error
 from hepgof.models.channel import Channel
@@ -62,7 +61,7 @@ class Uncertainties:
     def every_error(self) -> dict[str, float | None]:
         """All errors, from the covariance."""
         problem, active = self.problem, self._active
-        variances, known = self._covariance.variances.copy(), self._covariance.known.copy()
+        variances, known = self.covariance.variances.copy(), self.covariance.known.copy()
         rotated = [columns for columns, _ in problem.bases]
         changed = np.concatenate([[problem.index[poi] for poi in self._envelopes[0]], *rotated])
         # A held total narrows every parameter that is correlated with it.
@@ -81,23 +80,6 @@ class Uncertainties:
         matrix[~known] = matrix[:, ~known] = np.nan
         return matrix
 
-    def propagated(self, gradient: Floats) -> float | None:
-        """Return the linear error of a function of the point, with the best members as given.
-
-        A parameter that rests at its bound without a parabola, as the yield of an empty bin does,
-        is held. There is no error if nothing else is left, or if the fit leaves the function open.
-        """
-        problem, known = self.problem, self._covariance.known
-        felt = (gradient != 0) & problem.support.free & problem.active(self.record.point)
-        held = felt & ~known & at_bound(problem, self.record.best.values, problem.observed)[0]
-        (columns,) = (felt & ~held).nonzero()
-        if not known[columns].all() or (held.any() and not columns.size):
-            return None
-        if not columns.size:
-            return 0.0
-        slopes = gradient[columns]
-        return math.sqrt(max(slopes @ self._covariance.among(columns) @ slopes, 0.0))
-
     def remarks(self) -> list[str]:
         """Say why a parameter of interest has no error."""
         return self._envelopes[1]
@@ -107,7 +89,8 @@ class Uncertainties:
         return self.problem.active(self.record.point).nonzero()[0]
 
     @cached_property
-    def _covariance(self) -> Covariance:
+    def covariance(self) -> Covariance:
+        """That of the fitter's coordinates, with the best members as given."""
         return Covariance(self.problem, self.record)
 
     @cached_property
@@ -135,7 +118,7 @@ class Uncertainties:
 
     def _among(self, columns: Ints) -> tuple[Floats, Bools]:
         """Return the covariance of some columns as they are quoted, and which have an error."""
-        matrix, known = self._covariance.among(columns), self._covariance.known[columns]
+        matrix, known = self.covariance.among(columns), self.covariance.known[columns]
         for part in self._held:
             self._hold_total(part, columns, matrix)
         for poi, error in self._envelopes[0].items():

@@ -118,8 +118,8 @@ def _checked_scale(
     return weight_scale(counts.reshape(shape), variances.reshape(shape)).ravel()
 
 
-def blind_channels(blind: Blind, names: Sequence[str]) -> dict[str, Blind]:
-    """Share out a model's `blind` argument among its channels.
+def blind_channels(blind: Blind, names: Sequence[str], argument: str = "blind") -> dict[str, Blind]:
+    """Share out a model's `blind`, or another `argument` that picks bins, among its channels.
 
     It is a channel's name, a list of names, a mapping from names to what
     `blind_bins` takes, or one such value for every channel.
@@ -132,11 +132,13 @@ def blind_channels(blind: Blind, names: Sequence[str]) -> dict[str, Blind]:
         return dict.fromkeys(names, blind)
     for name in blind:
         if name not in names:
-            raise unknown("channel to blind", name, names)
+            raise unknown("channel to blind" if argument == "blind" else "channel", name, names)
     return {name: blind.get(name) for name in names}
 
 
-def blind_bins(blind: Blind, axes: tuple[Axis, ...], channel: str) -> Bools:
+def blind_bins(
+    blind: Blind, axes: tuple[Axis, ...], channel: str, argument: str = "blind"
+) -> Bools:
     """Return the flat mask of the bins that `blind` hides.
 
     It is None, True (all bins), a tuple ``(low, high)`` on the first axis, a list of
@@ -145,14 +147,14 @@ def blind_bins(blind: Blind, axes: tuple[Axis, ...], channel: str) -> Bools:
     """
     shape = tuple(len(axis) for axis in axes)
     hidden = np.zeros(shape, dtype=bool)
-    where = f"blind={blind!r} in channel {channel!r}"
+    where = f"{argument}={blind!r} in channel {channel!r}"
     if blind is None or isinstance(blind, bool):
         hidden[:] = bool(blind)
     elif isinstance(blind, slice):
         hidden[blind] = True
     elif (numbers := as_floats(blind, where)).size and np.asarray(blind).dtype == bool:
         if numbers.size != hidden.size:
-            raise InputError(f"the blind mask of channel {channel!r} must have shape {shape}")
+            raise InputError(f"the {argument} mask of channel {channel!r} must have shape {shape}")
         hidden = numbers.astype(bool)
     elif numbers.shape[-1:] == (2,) and (isinstance(blind, tuple) or numbers.ndim == 2):
         for low, high in numbers.reshape(-1, 2):

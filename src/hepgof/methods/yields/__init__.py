@@ -1,0 +1,1 @@
+"""How many events does a fit predict, and how well?"""

@@ -1,0 +1,170 @@
+"""The table of yields."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from hepgof.arrays import Bools
+from hepgof.errors import InputError
+from hepgof.methods.result import Provenance, Result
+from hepgof.methods.yields.bands import Band
+from hepgof.methods.yields.slopes import Whole
+from hepgof.models.channel import Blind, blind_bins, blind_channels
+from hepgof.tables import Table, listed, number, rounded
+
+if TYPE_CHECKING:
+    from hepgof.methods.fit import ChannelFit
+
+Yield: TypeAlias = tuple[float | None, float | None]
+
+TOTAL = "total"
+
+MOST_COLUMNS = 5
+"""The channels whose yields fit side by side on a page."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Yields(Result, Mapping[str, dict[str, Yield]]):
+    """The events that a model predicts: ``yields[channel][sample]`` is ``(events, error)``.
+
+    Attributes
+    ----------
+    channels
+        What it maps to. Each channel also has ``"total"``. None is a number that does not exist,
+        for a reason that `notes` gives.
+    background
+        Each channel's total without any signal.
+    observed
+        The data in the same bins; None if one of them is blind.
+    windows
+        The outer edges of the bins that were summed, for each channel of which some were left out.
+
+    Examples
+    --------
+    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([144], [0, 1])
+    >>> yields = hepgof.fit(hepgof.from_histograms(background, data, signal=signal)).yields()
+    >>> [round(x, 1) for x in yields["histogram"]["signal"]], yields.observed
+    ([44.0, 12.0], {'histogram': 144.0})
+    """
+
+    channels: dict[str, dict[str, Yield]]
+    background: dict[str, Yield]
+    observed: dict[str, float | None]
+    signals: tuple[str, ...]
+    windows: dict[str, tuple[float, float]]
+    prefit: bool
+    notes: tuple[str, ...]
+    provenance: Provenance
+
+    def __getitem__(self, channel: str) -> dict[str, Yield]:
+        return self.channels[channel]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.channels)
+
+    def __len__(self) -> int:
+        return len(self.channels)
+
+    def tables(self) -> list[Table]:
+        """Return tables with a row for each sample and a column for each of a few channels."""
+        names = list(self)
+        groups = [names[i : i + MOST_COLUMNS] for i in range(0, len(names), MOST_COLUMNS)]
+        title = f"Yields {'before' if self.prefit else 'after'} the fit"
+        return [
+            self._table(title + f" ({i} of {len(groups)})" * (len(groups) > 1), group)
+            for i, group in enumerate(groups, 1)
+        ]
+
+    def _table(self, title: str, names: list[str]) -> Table:
+        def row(sample: str) -> tuple[str, ...]:
+            return sample, *(_text(self[name].get(sample)) for name in names)
+
+        samples = dict.fromkeys(key for name in names for key in self[name] if key != TOTAL)
+        rows = [row(sample) for sample in samples if sample not in self.signals]
+        signals = [row(sample) for sample in samples if sample in self.signals]
+        if signals and len(rows) > 1:
+            rows.append(("all backgrounds", *(_text(self.background[name]) for name in names)))
+        data = (self.observed[name] for name in names)
+        rows += [*signals, row(TOTAL), ("data", *map(_count, data))]
+        spans = {name: self.windows[name] for name in names if name in self.windows}
+        heading = [
+            f"in the bins from {low:g} to {high:g}"
+            + f" of {listed([n for n in spans if spans[n] == (low, high)])}" * (len(self) > 1)
+            for low, high in dict.fromkeys(spans.values())
+        ]
+        return Table(title, ("sample", *names), rows, heading, self.notes)
+
+
+def _text(entry: Yield | None) -> str:
+    if entry is None:
+        return ""
+    events, error = entry
+    if events is None or error == 0:
+        return number(events)
+    return f"{rounded(events, error)} +- {rounded(error, error)}"
+
+
+def _count(events: float | None) -> str:
+    return "blind" if events is None else f"{events:.0f}" if events % 1 == 0 else number(events)
+
+
+def read_window(window: Blind, channels: Mapping[str, "ChannelFit"]) -> dict[str, Bools]:
+    """Return the bins to sum in each channel that counts events and has some in the window."""
+    counting = {name: each for name, each in channels.items() if not each.holds_points}
+    if not counting:
+        raise InputError("measurements have no yields: see the fit's channels and its band")
+    wanted = blind_channels(True if window is None else window, [*counting], "window")
+    if all(each is None for each in wanted.values()):
+        raise InputError(f"window={window!r} names no channel")
+    return {
+        name: blind_bins(wanted[name], each.axes, name, "window") & (each.used | each.blind)
+        for name, each in counting.items()
+        if wanted[name] is not None
+    }
+
+
+def tabulate(
+    channels: Mapping[str, "ChannelFit"],
+    bins: Mapping[str, Bools],
+    band: Callable[[Mapping[str, Bools], str | Whole], Band],
+    prefit: bool,
+    reason: str,
+    provenance: Provenance,
+) -> Yields:
+    """Sum each sample over the `bins` of each channel. `reason` says why an error is missing."""
+    found, background, observed, windows = {}, {}, {}, {}
+    for name, inside in bins.items():
+        channel, weights = channels[name], {name: inside}
+        found[name] = {
+            sample + " (sample)" * (sample == TOTAL): first_yield(band(weights, sample))
+            for sample in channel.samples or ()
+        }
+        found[name][TOTAL] = first_yield(band(weights, Whole.TOTAL))
+        plain = channel.background is None
+        background[name] = first_yield(band(weights, Whole.TOTAL if plain else Whole.BACKGROUND))
+        hidden = (inside & channel.blind).any()
+        observed[name] = None if hidden else float(channel.observed @ inside)
+        along = np.flatnonzero(inside.reshape(len(channel.axes[0]), -1).any(axis=1))
+        if along.size and (inside != (channel.used | channel.blind)).any():
+            windows[name] = tuple(channel.axes[0].edges[[along[0], along[-1] + 1]].tolist())
+    entries = [entry for own in found.values() for entry in own.values()]
+    notes = []
+    if any(events is None for events, _ in entries):
+        notes.append(
+            "A dash: a background that is a free function has no yield before the fit."
+            if prefit
+            else "A dash: no visible bin measures a parameter that this yield depends on."
+        )
+    if any(events is not None and error is None for events, error in entries):
+        notes.append(f"A dash for an error: {reason}.")
+    signals = tuple(dict.fromkeys(each for name in bins for each in channels[name].signals))
+    return Yields(found, background, observed, signals, windows, prefit, tuple(notes), provenance)
+
+
+def first_yield(band: Band) -> Yield:
+    """Return the first entry of a band as events and an error."""
+    events, error = float(band.values[0]), float(band.errors[0])
+    return None if math.isnan(events) else events, None if math.isnan(error) else error
