@@ -127,6 +127,7 @@ CALLS = {
         f({"mass": spectrum(s), "counts": hepgof.from_pyhf(workspace(s), **BLIND)})
     ),
     "compare": lambda f, s: f(workspace(s, 30), workspace(s), **BLIND, **TOYS),
+    "contour": lambda f, s: f(workspace(s), ("rate", "mu"), fixed={"mu": None}, **BLIND),
     "fit": lambda f, s: f(workspace(s), **BLIND),
     "fit_many": lambda f, s: f(workspace(s), [counts(s)] * 2, **BLIND, workers=1),
     "fit_ratio": lambda f, s: hepgof.fit(

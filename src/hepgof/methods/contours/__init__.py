@@ -1,0 +1,1 @@
+"""Confidence regions for two parameters."""

@@ -1,0 +1,139 @@
+"""Which pairs of values of two parameters do the data allow?"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from hepgof.arrays import as_floats
+from hepgof.builders.combine import ModelLike, as_problem
+from hepgof.errors import FitError, InputError
+from hepgof.fitting.observed import fit_observed
+from hepgof.methods.contours.mesh import Mesh
+from hepgof.methods.contours.outlines import height_for, trace
+from hepgof.methods.contours.result import ContourResult
+from hepgof.methods.contours.surface import LowerMinimum, Surface
+from hepgof.methods.fit import describe
+from hepgof.methods.measured import released
+from hepgof.methods.result import provenance
+from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
+from hepgof.models.channel import Blind
+from hepgof.models.problem import Problem
+from hepgof.tables import listed
+from hepgof.toys.pvalues import ONE_SIGMA
+
+MOST_FAILED = 0.1
+"""A contour of which a larger share rests on failed fits is not reported."""
+
+
+def contour(
+    model: ModelLike,
+    parameters: Sequence[str] | None = None,
+    *,
+    cl: float | Sequence[float] = (ONE_SIGMA, 0.95),
+    fixed: Mapping[str, float | str | None] | None = None,
+    blind: Blind = None,
+) -> ContourResult:
+    """Trace the confidence regions of two parameters, profiling all others and every envelope.
+
+    A region holds the pairs at which the penalised deviance rises by less than the chi-square
+    quantile for two degrees of freedom, as for iminuit's ``mncontour``. Its boundary is found
+    by marching triangles on a mesh that is refined along it, from each minimum that a member or
+    another valley has. It may be bent, disjoint, holed or open, and is good to 0.005 sigma.
+
+    The levels rest on Wilks' theorem. Below 15 effective events, where `scan` turns to toys,
+    the result opens with a `caveat`.
+
+    Parameters
+    ----------
+    model, fixed, blind
+        As for `fit`.
+    parameters
+        The two names. By default they are the model's two parameters of interest.
+    cl
+        The confidence levels to trace now, which a saved result keeps.
+
+    Examples
+    --------
+    >>> peak = Gaussian(Floating(125, 120, 130, name="mH"), 1.5, events=150)
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=Exponential(), signal=peak)
+    >>> result = hepgof.contour(model, ("mH", "mu"))
+    >>> line = result.lines(0.68)[0]
+    >>> bool(line[:, 0].min() < result.best[0] < line[:, 0].max())
+    True
+    """
+    levels = sorted({*as_floats(cl, "cl").ravel().tolist()}, key=height_for)
+    if not levels:
+        raise InputError("cl must hold at least one confidence level")
+    problem = as_problem(model, None, fixed, blind=blind)
+    names = _pair(problem, parameters)
+    for name in names:
+        problem, _ = released(problem, name, fixed)
+    columns, start = np.array([*map(problem.column, names)]), None
+    for _ in range(10):
+        record = fit_observed(problem, start=start, every_member=False)
+        try:
+            outlines, mesh = trace(surface := Surface(problem, columns, record), levels)
+            break
+        except LowerMinimum as lower:
+            start = lower.point
+    else:
+        raise FitError(f"the contour of {names[0]} and {names[1]} keeps finding lower minima")
+    for each in outlines:
+        if len(each.failed) > MOST_FAILED * sum(map(len, each.lines)):
+            raise FitError(
+                f"{len(each.failed)} fits along the {100 * each.cl:.4g}% contour did not converge, "
+                "as at ({:.6g}, {:.6g})".format(*each.failed[0])
+            )
+    first, second = surface.centre.tolist()
+    return ContourResult(
+        parameters=names,
+        best=(first, second),
+        choice=problem.picks(record.point),
+        bounds=surface.bounds,
+        outlines=outlines,
+        caveat=_caveat(mesh),
+        notes=_notes(surface),
+        provenance=provenance("contour", problem, parameters=[*names], cl=levels),
+        surface=surface,
+    )
+
+
+def _pair(problem: Problem, parameters: Sequence[str] | None) -> tuple[str, str]:
+    if parameters is None and len(problem.pois) != 2:
+        raise InputError(
+            f"name two parameters: those of interest are {listed(problem.pois) or 'none'}"
+        )
+    match problem.pois if parameters is None else parameters:
+        case [str(first), str(second)] if first != second and first and second:
+            return first, second
+    raise InputError(f"a contour needs the names of two different parameters, not {parameters!r}")
+
+
+def _notes(surface: Surface) -> tuple[str, ...]:
+    """Describe the fit and each member that it had to leave out, but not the pair once more."""
+    problem, best = surface.problem, surface.record.best
+    quoted = tuple(f"{problem.specs[i].name} floats" for i in surface.columns)
+    notes = [each for each in describe(problem, best.values[0]) if not each.startswith(quoted)]
+    for choice, totals in zip(problem.choices, best.members, strict=True):
+        lost = (choice.members[i] for i in choice.allowed if np.isinf(totals[0, i]))
+        notes += [f"member {name} of {choice.name} cannot be fitted" for name in lost]
+    return tuple(notes)
+
+
+def _caveat(mesh: Mesh) -> str | None:
+    """Count the effective events that tell each parameter's ends apart, as `scan` does."""
+    surface, events = mesh.surface, np.inf
+    best = surface.record.best
+    # These span about two sigma on each side. An open region has no ends, and is cut short.
+    points = np.vstack([best.values, mesh.values[mesh.heights < 2.2]])
+    points = points[surface.lengths(points[:, surface.columns] - surface.centre) < 8]
+    for column in surface.columns:
+        low = best._replace(values=points[[points[:, column].argmin()]])
+        search = Search(surface.problem, column, surface.record, low)
+        events = min(events, search.effective_events(points[:, column].max()))
+    if events >= FEW_EVENTS:
+        return None
+    return (
+        f"Approximate: with only {events:.2g} effective events Wilks' theorem does not hold, "
+        "and the regions may not have their stated coverage"
+    )

@@ -1,0 +1,312 @@
+"""Contours by marching triangles, on a Delaunay mesh that is refined along them.
+
+A vertex is *inside* if it lies below the level. The contour crosses each edge from an inside
+vertex to one that is not, where the root finder places it, and runs straight through each
+triangle between two such crossings. That sorts out islands and holes by itself.
+
+Each straight segment is then checked by a fit at its middle. If that misses the level, it
+becomes a vertex, and the third edge of its triangle is split behind it. So kinks, corners and
+the ends of thin arms get their vertices, and pieces that belong together grow until they meet.
+A vertex is fitted only once it has a neighbour inside, and all fits of a step are one batch.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import Delaunay
+
+from hepgof.arrays import Bools, Floats, Ints
+from hepgof.fitting.roots import find_roots
+from hepgof.methods.contours.surface import Surface
+
+TOLERANCE = 5e-3
+"""How far the middle of a segment may miss the level, in standard deviations."""
+
+ACCURACY = 2e-4
+"""How far a crossing may miss it. The fits are good to 1e-6."""
+
+SPOKES = 32
+"""Two rings of so many vertices give 64 crossings, between which an ellipse sags by 0.12%."""
+
+SPACING = 1.6
+"""The ratio of one ring's radius to the next. The levels for 68% and 95% differ by as much."""
+
+LONG = 0.5
+"""A segment of more standard deviations is checked at its quarters too, for an inflection."""
+
+CLIFF, CLIFF_SEGMENT, CLIFF_CORNER = 1e-3, 0.3, 0.02
+"""Where the height jumps, no miss can be measured. These lengths stand in for it.
+
+They are how well the jump is located, the longest segment along it, and the longest onto it.
+"""
+
+COARSE = 0.03
+"""A triangle with more than this share of a region's area is split, as it may hide a hole."""
+
+MAX_ROUNDS, MAX_VERTICES = 120, 6000
+"""An arm that is a thousand times longer than wide needs about half of these."""
+
+
+class Crossings(NamedTuple):
+    """Where some edges cross their level.
+
+    Attributes
+    ----------
+    drifts
+        How far each place moves when the level rises by 1.
+    jumps
+        Which of them lie at a jump in the height.
+    """
+
+    values: Floats
+    drifts: Floats
+    jumps: Bools
+    failed: Bools
+
+
+class Segments(NamedTuple):
+    """The triangles that a level crosses, with the inside to the left of each segment.
+
+    Attributes
+    ----------
+    levels
+        The number of the level.
+    corners
+        The triangle's vertices: first the one that is alone on its side of the level.
+    edges
+        For the start and the end of the segment, its vertex inside and its vertex outside.
+    """
+
+    levels: Ints
+    corners: Ints
+    edges: Ints
+
+
+class Mesh:
+    """Vertices in the plane of a surface, and the triangles of those within a window.
+
+    Attributes
+    ----------
+    values, heights, failed
+        For each vertex: its fit, or a start for it while the height is NaN.
+    rough
+        The segments that still miss their level.
+    """
+
+    def __init__(self, surface: Surface, levels: Floats) -> None:
+        self.surface, self.levels = surface, levels
+        self.values = surface.record.best.values.copy()
+        self.heights, self.failed = np.zeros(1), np.zeros(1, dtype=bool)
+        self._crossed: dict[tuple[int, ...], int] = {}
+        self._checked: dict[tuple[int, ...], int] = {}
+        self._crossings = Crossings(
+            self.values[:0], np.empty((0, 2)), *np.empty((2, 0), dtype=bool)
+        )
+        self._misses = np.empty((0, 2))
+
+        # Rings pass on both sides of each level. Those further out wait until they are needed.
+        lowest, highest = levels.min() / SPACING**0.5, levels.max() * SPACING**0.4
+        count = 1 + int(np.ceil(np.log(highest / lowest) / np.log(SPACING) - 1e-9))
+        radii = lowest * SPACING ** np.arange(count + 2)
+        rings = [self._ring(r, SPOKES // (1 + (i >= count)), i) for i, r in enumerate(radii)]
+        self._add(np.vstack([surface.valleys(levels.max()), *rings[:count]]))
+        self._fit(np.arange(1, self.heights.size))
+        self._add(np.vstack(rings[count:]))
+
+    @property
+    def places(self) -> Floats:
+        """The two parameters at each vertex."""
+        return self.values[:, self.surface.columns]
+
+    def _ring(self, radius: float, spokes: int, turn: int) -> Floats:
+        angles = (np.arange(spokes) + turn / 2 + 0.2) * 2 * np.pi / spokes
+        circle = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        return self._from_best(self.surface.centre + circle @ self.surface.frame)
+
+    def _from_best(self, places: Floats) -> Floats:
+        points = self.values[:1].repeat(len(places), axis=0)
+        points[:, self.surface.columns] = places.clip(*self.surface.bounds)
+        return points
+
+    def _add(self, points: Floats) -> None:
+        self.values = np.vstack([self.values, points])
+        self.heights = np.append(self.heights, np.full(len(points), np.nan))
+        self.failed = np.append(self.failed, np.zeros(len(points), dtype=bool))
+
+    def _fit(self, rows: Ints) -> None:
+        found = self.surface.at(self.places[rows], self.values[rows])
+        self.values[rows], self.heights[rows], self.failed[rows] = found
+
+    def _between(self, first: Floats, second: Floats, shares: Floats) -> Floats:
+        """Return starts that lie `shares` of the way, with the members of the nearer end."""
+        points = first + shares[:, None] * (second - first)
+        choices = np.s_[:, len(self.surface.problem.specs) :]
+        points[choices] = np.where(shares[:, None] < 0.5, first, second)[choices]
+        return points
+
+    def refine(self, window: Floats) -> None:
+        """Refine the contours within `window`, the rows of its lower and its upper corner."""
+        self.window = window
+        self._add(self._from_best(window[[[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]]))
+        for _ in range(MAX_ROUNDS):
+            self._triangulate()
+            self._flood()
+            self.segments = self._march()
+            self.ends = self._cross(self.segments)
+            misses = self._check()
+            self.rough = ~np.isnan(misses[:, 0])
+            new = np.vstack([self._splits(misses[self.rough]), self._coarse()])
+            if not len(new) or self.heights.size > MAX_VERTICES:
+                return
+            self._add(new)
+
+    def sides(self, rows: Ints) -> Bools:
+        """Say on which sides of the window all vertices along the last axis of `rows` lie."""
+        return np.asarray((self.places[rows][..., None, :] == self.window).all(axis=-3))
+
+    def _triangulate(self) -> None:
+        places, (low, high) = self.places, self.window
+        (rows,) = ((low <= places) & (places <= high)).all(axis=1).nonzero()
+        triangles = rows[Delaunay(self.surface.whitened(places[rows])).simplices]
+        # Rounding makes triangles of vertices that lie in line along a side.
+        self.triangles = triangles[~self.sides(triangles).any(axis=(1, 2))]
+
+    def _flood(self) -> None:
+        """Fit the neighbours of the vertices inside, until none is left."""
+        pairs = self.triangles[:, [0, 1, 1, 2, 2, 0, 1, 0, 2, 1, 0, 2]].reshape(-1, 2)
+        while True:
+            inner, outer = self.heights[pairs].T
+            if not len(wanted := pairs[(inner < self.levels.max()) & np.isnan(outer)]):
+                return
+            self._fit(np.unique(wanted[:, 1]))
+
+    def _march(self) -> Segments:
+        inside = self.heights[self.triangles] < self.levels[:, None, None]
+        count = inside.sum(axis=2)
+        levels, rows = (count % 3).nonzero()
+        single = count[levels, rows, None] == 1
+        apex = (inside[levels, rows] == single).argmax(axis=1)
+        corners = self.triangles[rows[:, None], (apex[:, None] + np.arange(3)) % 3]
+        # The corners run anticlockwise.
+        edges = np.where(single, corners[:, [0, 1, 0, 2]], corners[:, [2, 0, 1, 0]])
+        return Segments(levels, corners, edges.reshape(-1, 2, 2))
+
+    def _cross(self, segments: Segments) -> Crossings:
+        """Return the start and the end of each segment, along the second axis."""
+        keys = np.column_stack([segments.levels.repeat(2), segments.edges.reshape(-1, 2)])
+        rows, new = _numbered(self._crossed, keys)
+        if new.size:
+            levels, inner, outer = keys[new].T
+            both = zip(self._crossings, self._roots(self.levels[levels], inner, outer), strict=True)
+            self._crossings = Crossings._make(map(np.concatenate, both))
+        return Crossings._make(each[rows.reshape(-1, 2)] for each in self._crossings)
+
+    def _roots(self, levels: Floats, inner: Ints, outer: Ints) -> Crossings:
+        """Find the crossing on each edge, as a share of the way from `inner` to `outer`."""
+        columns, size = self.surface.columns, len(levels)
+        first, below = self.values[inner], self.heights[inner] - levels
+        above, steps = self.heights[outer] - levels, self.places[outer] - first[:, columns]
+        lengths = self.surface.lengths(steps)
+        # The bracket: its shares and its fits, of which one past a cliff is no use as a start.
+        near, far, cliff = np.zeros(size), np.ones(size), np.isinf(above)
+        nearer, further = first.copy(), np.where(cliff[:, None], first, self.values[outer])
+        last, last_miss, slopes = np.zeros(size), below.copy(), np.full(size, np.inf)
+        failed, narrow = np.zeros((2, size), dtype=bool)
+
+        def point(rows: Ints, shares: Floats) -> Floats:
+            within = (shares - near[rows]) / (far[rows] - near[rows] + 1e-300)
+            points = self._between(nearer[rows], further[rows], within.clip(0, 1))
+            places = first[rows][:, columns] + shares[:, None] * steps[rows]
+            points[:, columns] = places.clip(*self.window)
+            return points
+
+        def miss(rows: Ints, shares: Floats) -> Floats:
+            starts = point(rows, shares)
+            values, heights, failed[rows] = self.surface.at(starts[:, columns], starts)
+            found = heights - levels[rows]
+            with np.errstate(all="ignore"):
+                slopes[rows] = (found - last_miss[rows]) / (shares - last[rows])
+            last[rows], last_miss[rows] = shares, found
+            under, over = found < 0, found >= 0
+            near[rows[under]], nearer[rows[under]] = shares[under], values[under]
+            far[rows[over]], cliff[rows[over]] = shares[over], np.isinf(found[over])
+            further[rows[over]] = values[over]
+            further[cliff] = nearer[cliff]
+            narrow[rows] = cliff[rows] & ((far - near) * lengths < CLIFF)[rows]
+            return np.where(narrow[rows], 0, found)
+
+        guess = np.where(cliff, 0.5, below / (below - above))
+        roots = find_roots(miss, np.zeros(size), below, guess, (0, 1), ACCURACY, np.ones(size))
+        jumps = roots.at_bound | narrow
+        values = point(np.arange(size), np.where(jumps, near, roots.position))
+        # Where the height hardly changes along an edge, a change of level need not be followed.
+        drifts = steps / np.where(~jumps & (slopes > 2 * TOLERANCE), slopes, np.inf)[:, None]
+        return Crossings(values, drifts, jumps, failed | ~roots.found)
+
+    def _check(self) -> Floats:
+        """Return the place at which each segment misses its level most, or NaN if it does not."""
+        surface, (levels, _, edges), ends = self.surface, self.segments, self.ends
+        rows, new = _numbered(self._checked, np.column_stack([levels, edges.reshape(-1, 4)]))
+        start, end, jumps = ends.values[new, 0], ends.values[new, 1], ends.jumps[new].sum(axis=1)
+        lengths = surface.lengths((end - start)[:, surface.columns])
+        misses, shares = np.zeros((new.size, 3)), np.array([0.5, 0.25, 0.75])
+        misses[:, 0] = lengths > np.array([np.inf, CLIFF_CORNER, CLIFF_SEGMENT])[jumps]
+        which, share = ((jumps == 0)[:, None] & (lengths[:, None] > [0, LONG, LONG])).nonzero()
+        if which.size:
+            starts = self._between(start[which], end[which], shares[share])
+            found = surface.at(starts[:, surface.columns], starts)
+            miss = abs(found.heights - self.levels[levels[new[which]]])
+            # A fit that failed says nothing about its segment.
+            misses[which, share] = np.where(found.failed, 0, miss)
+        worst = self._between(start, end, shares[misses.argmax(axis=1)])[:, surface.columns]
+        worst[misses.max(axis=1) <= TOLERANCE] = np.nan
+        self._misses = np.vstack([self._misses, worst])
+        return self._misses[rows]
+
+    def _splits(self, misses: Floats) -> Floats:
+        """Return the `misses`, and where lines to them from the apexes leave the triangles."""
+        corners = self.segments.corners[self.rough]
+        apex, left, right = self.places[corners.T]
+        ray = misses - apex
+        before, after = (
+            abs(ray[:, 0] * each[:, 1] - ray[:, 1] * each[:, 0])
+            for each in (left - apex, right - apex)
+        )
+        # A split at the very end of an edge would gain nothing.
+        shares = (before / (before + after + 1e-300)).clip(0.1, 0.9)
+        # Two triangles may want to split the same edge.
+        _, once = np.unique(np.sort(corners[:, 1:], axis=1), axis=0, return_index=True)
+        points = self.ends.values[self.rough, 0]
+        points[:, self.surface.columns] = misses
+        return np.vstack(
+            [points, self._on_edges(corners[once, 1:], shares[once], corners[once, 0])]
+        )
+
+    def _on_edges(self, edges: Ints, shares: Floats, beside: Ints) -> Floats:
+        """Return points along some edges, to start from their ends or else from `beside`."""
+        points = self._between(self.values[edges[:, 0]], self.values[edges[:, 1]], shares)
+        places, unfit = (
+            points[:, self.surface.columns],
+            ~np.isfinite(self.heights[edges]).all(axis=1),
+        )
+        points[unfit] = self.values[beside[unfit]]
+        points[:, self.surface.columns] = places.clip(*self.window)
+        return points
+
+    def _coarse(self) -> Floats:
+        """Return the centres of the triangles inside that are too large."""
+        corners = self.places[self.triangles]
+        areas = np.linalg.det(corners[:, 1:] - corners[:, :1])
+        inside = (self.heights[self.triangles] < self.levels.max()).sum(axis=1)
+        rows = (inside == 3) & (areas > COARSE * (areas @ inside) / 3)
+        points = self.values[self.triangles[rows, 0]]
+        points[:, self.surface.columns] = corners[rows].mean(axis=1)
+        return np.asarray(points)
+
+
+def _numbered(known: dict[tuple[int, ...], int], keys: Ints) -> tuple[Ints, Ints]:
+    """Return a number for each row of `keys`, and where those that are new first stand."""
+    before = len(known)
+    rows = [known.setdefault(key, len(known)) for key in map(tuple, keys.tolist())]
+    numbers, first = np.unique(rows, return_index=True)
+    return np.array(rows, dtype=np.intp), first[numbers >= before]
