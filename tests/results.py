@@ -48,6 +48,7 @@ OTHERS = {
         falling(20, seed=None), [Exponential(), PowerLaw()], signal=PEAK, masses=[120, 130]
     ),
     "limit": lambda: hepgof.upper_limit(envelope()),
+    "limits": lambda: hepgof.upper_limits({m: counting(100, m, 100) for m in (9, 40)}, toys=0),
     "hypotest": lambda: hepgof.hypotest(counting(100, 10, 100)),
     "outliers": lambda: hepgof.reject_outliers(hits(), toys=20),
     "tracks": lambda: hepgof.reject_outliers_many(hits(), np.eye(5) * 9, toys=20),

@@ -172,8 +172,8 @@ class Table:
         Console(file=stream, width=160, color_system=None, force_jupyter=False).print(self)
         return "\n".join(line.rstrip() for line in stream.getvalue().splitlines())
 
-    def html(self) -> str:
-        """Return the table as a piece of HTML."""
+    def html(self, *, titled: bool = True) -> str:
+        """Return the table as a piece of HTML; not `titled` if the page has a heading for it."""
 
         def safe(text: str) -> str:
             return html.escape(printable(text))
@@ -186,8 +186,8 @@ class Table:
             )
             return f"<tr>{''.join(inner)}</tr>"
 
-        above = [f"<strong>{safe(self.title)}</strong>", *map(safe, self.heading)]
-        parts = [f"<p>{'<br>'.join(above)}</p>"]
+        above = [f"<strong>{safe(self.title)}</strong>"] * titled + [*map(safe, self.heading)]
+        parts = [f"<p>{'<br>'.join(above)}</p>"] * bool(above)
         if self.rows:
             body = "".join(line(row, "td") for row in self.rows)
             parts.append(

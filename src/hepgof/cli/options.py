@@ -69,7 +69,9 @@ datacard = _all(
 
 histogram = _all(
     click.option("--range", "span", type=(float, float), metavar="LOW HIGH", help="Bins to use."),
-    click.option("--rebin", type=click.IntRange(min=1), default=1, help="Bins to join into one."),
+    click.option(
+        "--rebin", type=click.IntRange(min=1), default=1, help="Bins to join for the fit."
+    ),
     click.option("--sqrt-s", type=float, help="Needed for Dijet, in the axis's unit."),
     click.option(
         "--signal",
@@ -175,7 +177,21 @@ model = _all(
     fix,
 )
 
-style = click.option("--style", metavar="NAME", help="An mplhep style, such as CMS or ATLAS.")
+look = _all(
+    click.option("--style", metavar="NAME", help="An mplhep style, such as CMS or ATLAS."),
+    click.option("--experiment", metavar="NAME", help="Put this experiment's label on the plots."),
+    click.option("--status", metavar="TEXT", help="Beside that, such as Preliminary."),
+    click.option("--lumi", metavar="NUMBER", help="The luminosity for the label, in 1/fb."),
+    click.option("--energy", metavar="NUMBER", help="The collision energy for the label, in TeV."),
+    click.option("--xlabel", metavar="TEXT", help="The name of the observable or mass in plots."),
+    click.option("--unit", metavar="TEXT", help="Its unit, such as GeV."),
+    click.option(
+        "--plot-rebin",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Bins to join in the plots only; the fit keeps its own.",
+    ),
+)
 
 output = _all(
     click.option(
@@ -184,5 +200,5 @@ output = _all(
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),
     click.option("--table", metavar="FILE", help="Write the tables as FILE.csv or FILE.tex."),
     click.option("--plots", metavar="FOLDER", help="Write the plots here, as PDF and PNG."),
-    style,
+    look,
 )

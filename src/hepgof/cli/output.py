@@ -63,6 +63,20 @@ def files_in(options: dict[str, Any]) -> list[str]:
     return [*named, options["checkpoint"]] if options.get("checkpoint") else named
 
 
+def take_look(options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
+    """Take the style and the keywords of the plots out of `options`, and check them."""
+    keys = ("experiment", "status", "lumi", "energy", "xlabel", "unit", "plot_rebin")
+    given = {key.removeprefix("plot_"): options.pop(key) for key in keys}
+    style, labels = options.pop("style"), {k: v for k, v in given.items() if v is not None}
+    if style or labels:
+        from hepgof.plot.catalogue import read_style
+        from hepgof.plot.labels import check
+
+        read_style(style)
+        check(labels, ["rebin"])
+    return style, labels
+
+
 def show(result: Any, *, err: bool = False) -> None:
     """Print a result's tables."""
     from rich.console import Console
@@ -79,7 +93,10 @@ class Output:
     """The options that say where a result goes, taken out of `options`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
-        self.path, self.plots, self.style = map(options.pop, ("output", "plots", "style"))
+        self.path, self.plots = map(options.pop, ("output", "plots"))
+        self.style, self.labels = take_look(options)
+        if self.labels and not self.plots:
+            raise InputError("the options for labels and --plot-rebin need --plots FOLDER")
         self.as_json = options.pop("as_json") or self.path == "-"
         self.table = options.pop("table")
         if self.path not in (None, "-"):
@@ -90,10 +107,6 @@ class Output:
             _check_output(self.table, [*files_in(options), self.path or ""])
         if self.plots:
             check_folder(self.plots)
-        if self.plots or self.style:
-            from hepgof.plot.catalogue import read_style
-
-            read_style(self.style)
 
     def deliver(self, result: Any, steps: Any = ()) -> None:
         """Print, save and draw `result`. The `steps` that led to it are printed and drawn."""
@@ -125,10 +138,10 @@ class Output:
         write_file(self.table, "\n".join(texts).encode())
 
     def _draw(self, results: list[Any]) -> None:
-        from hepgof.plot.catalogue import figures, file_names, render
+        from hepgof.plot.catalogue import figures_of, file_names, render
 
         formats, files = ("pdf", "png"), {}
-        drawings = [pair for result in results for pair in figures(result).items()]
+        drawings = [pair for own in figures_of(results, **self.labels) for pair in own.items()]
         for stem, (_, drawing) in zip(
             file_names(title for title, _ in drawings), drawings, strict=True
         ):

@@ -9,7 +9,7 @@ import click
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.output import check_report, files_in, show, toy_options
+from hepgof.cli.output import check_report, files_in, show, take_look, toy_options
 from hepgof.errors import FitError, InputError
 
 TOYS = 2000
@@ -21,19 +21,16 @@ TOYS = 2000
 @options.toys(None, f"Number of toys.  [default: {TOYS}; for an order, until it is decided]")
 @click.option("-o", "--output", default="report.html", metavar="FILE", help="The HTML file.")
 @click.option("--title", help="The heading.  [default: the inputs]")
-@options.style
-def report(
-    output: str, title: str | None, style: str | None, toys: int | None, **given: Any
-) -> None:
+@options.look
+def report(output: str, title: str | None, toys: int | None, **given: Any) -> None:
     """Run all that applies to the input, and write one HTML file.
 
     Its figures (PDF) and tables (LaTeX) go into a folder beside it.
     """
     from hepgof.cli.transfer import take_job
-    from hepgof.plot.catalogue import read_style
 
     check_report(output, files_in(given))
-    read_style(style)
+    style, labels = take_look(given)
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
         fixed = {"toys": TOYS if toys is None else toys}
@@ -47,6 +44,7 @@ def report(
             style=style,
             command=shlex.join(["hepgof", *sys.argv[1:]]),
             concerns=concerns,
+            **labels,
         )
     except InputError:
         # The results may have taken hours.

@@ -12,6 +12,7 @@ from hepgof.plot.distributions import comparison, gof, pvalues, significance, st
 from hepgof.plot.grids import order_grid
 from hepgof.plot.inference import limit, limits, local_pvalues, scan
 from hepgof.plot.labels import Labels
+from hepgof.plot.limit_table import limit_table
 from hepgof.plot.maps import factor, residuals
 from hepgof.plot.projections import projection
 from hepgof.plot.spectra import cumulatives, fit, members, orders
@@ -29,6 +30,7 @@ __all__ = [
     "fit",
     "gof",
     "limit",
+    "limit_table",
     "limits",
     "local_pvalues",
     "members",

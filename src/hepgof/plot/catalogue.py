@@ -20,6 +20,7 @@ from hepgof.methods.gof.result import GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import Limit
+from hepgof.methods.search.limit_table import LimitTable
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
@@ -37,6 +38,7 @@ from hepgof.plot import (
 )
 from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing, Options
 from hepgof.plot.labels import check
+from hepgof.plot.limit_table import drawings as table_drawings
 from hepgof.plot.view import fit_of
 
 MOST_CHANNELS = 12
@@ -171,6 +173,8 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                     captions.LIMIT.format(parameter=result.parameter),
                 ),
             )
+        case LimitTable():
+            yield from table_drawings(result)
         case MassScan():
             yield (
                 "local p-values",

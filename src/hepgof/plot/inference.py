@@ -1,5 +1,6 @@
 """Scans, limits and p-values."""
 
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -103,17 +104,21 @@ def limits(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any
     if (first := next(filter(None, result.limits), None)) is None:
         raise InputError("the mass scan holds no limits")
     frame = Frame(ax, labels)
-    ax = frame.ax
-    expected = np.array([each.expected if each else [np.nan] * 5 for each in result.limits])
-    observed = np.array([each and each.observed for each in result.limits], dtype=np.float64)
-    top = _bands(ax, result.masses, None if np.isnan(observed).all() else observed, expected)
+    limit_bands(frame.ax, result.masses, result.limits)
+    return frame.finish("Mass", text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
+
+
+def limit_bands(ax: Any, masses: Floats, found: Sequence[Limit | None]) -> None:
+    """Draw limits against rising `masses`, and choose the vertical scale."""
+    expected = np.array([each.expected if each else [np.nan] * 5 for each in found])
+    observed = np.array([each and each.observed for each in found], dtype=np.float64)
+    top = _bands(ax, masses, None if np.isnan(observed).all() else observed, expected)
     medians = expected[np.isfinite(expected[:, 2]), 2]
     if medians.size and medians.max() > 10 * medians.min():
         ax.set_yscale("log")
         ax.set_ylim(top=2 * top)
     else:
         ax.set_ylim(0, 1.45 * top)
-    return frame.finish("Mass", text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
 
 
 def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:

@@ -1,20 +1,23 @@
 """The report: one HTML file, with its figures and tables beside it."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
+from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 
 from hepgof.destinations import fill_folder
-from hepgof.errors import InputError
+from hepgof.errors import FitError, InputError
 from hepgof.files import PathLike, write_file
 from hepgof.methods.result import Result
-from hepgof.methods.selection.envelope import EnvelopeSelection
-from hepgof.plot.catalogue import figures, file_names, render
-from hepgof.reporting.verdict import Finding, findings
+from hepgof.plot.binning import Rebin
+from hepgof.plot.catalogue import file_names, read_style, render
+from hepgof.plot.drawing import Options
+from hepgof.reporting.sections import Section, kind_of, sections_of
+from hepgof.reporting.verdict import Finding
 from hepgof.tables import Table, printable
 
 
@@ -26,12 +29,20 @@ def report(
     style: str | None = None,
     command: str | None = None,
     concerns: Iterable[str] = (),
+    experiment: str | None = None,
+    status: str | None = None,
+    lumi: float | str | None = None,
+    energy: float | str | None = None,
+    unit: str | None = None,
+    xlabel: str | None = None,
+    rebin: Rebin = None,
 ) -> Path:
     """Write results as one HTML file that needs nothing else, and return its path.
 
-    It opens with a verdict and ends with the seeds, settings and versions. For the
-    analysis note, a folder beside it (``NAME_files`` for ``NAME.html``) gets every figure
-    as PDF and every table as LaTeX. Those of an earlier report are removed from it.
+    It opens with a verdict and ends with the seeds, settings and versions. Long tables and
+    series of figures are folded. For the analysis note, a folder beside it (``NAME_files`` for
+    ``NAME.html``) gets every figure as PDF, and every table as LaTeX and CSV.
+    Those of an earlier report are removed from it.
 
     Parameters
     ----------
@@ -43,6 +54,8 @@ def report(
         The call that reproduces the results, to be printed at the end.
     concerns
         Further lines for the verdict, on what needs a look.
+    experiment, status, lumi, energy, unit, xlabel, rebin
+        For the figures, as in `plot.figures`.
 
     Examples
     --------
@@ -50,43 +63,27 @@ def report(
     >>> hepgof.report([hepgof.fit(model)], "fit.html", title="The mean").name
     'fit.html'
     """
-    named = _named(results)
-    tables = [_tables(result) for _, result in named]
-    drawings = [figures(result) for _, result in named]
-    images = [
-        {name: render(each, ("png", "pdf"), style) for name, each in d.items()} for d in drawings
-    ]
-    verdict = [Finding("look", text) for text in concerns]
-    for name, result in named:
-        prefix = f"{name}: " if isinstance(results, Mapping) else ""
-        verdict += [each._replace(text=prefix + each.text) for each in findings(result)]
-    sections = [
-        {
-            "title": name,
-            "tables": [table.html() for table in own],
-            "images": {n: base64.b64encode(png).decode() for n, (png, _) in drawn.items()},
-            "provenance": result.provenance,
-        }
-        for (name, result), own, drawn in zip(named, tables, images, strict=True)
-    ]
+    read_style(style)
+    options: Options = {"experiment": experiment, "status": status, "lumi": lumi, "energy": energy}
+    sections = sections_of(results, options | {"unit": unit, "xlabel": xlabel, "rebin": rebin})
+    tables = [section.tables for section in sections]
+    numbers = count(1)
+    figures = [_draw(section, style, numbers) for section in sections]
+    files = _files(tables, figures)
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["printable"] = printable
+    environment.filters |= {"printable": printable, "series": _series}
     source = resources.files("hepgof.reporting").joinpath("page.html").read_text(encoding="utf-8")
     page = environment.from_string(source).render(
-        title=title, verdict=verdict, sections=sections, command=command
+        title=title,
+        concerns=[*concerns],
+        sections=[*zip(sections, tables, figures, strict=True)],
+        command=command,
+        records=[section.result.provenance for section in sections],
+        folder=folder_of(path).name,
     )
-
-    path = Path(path)
-    pdfs = [(name, "pdf", pdf) for drawn in images for name, (_, pdf) in drawn.items()]
-    latex = [(table.title, "tex", table.latex().encode()) for own in tables for table in own]
-    contents = {
-        f"{stem}.{suffix}": content
-        for files in (pdfs, latex)
-        for stem, (_, suffix, content) in zip(file_names(f[0] for f in files), files, strict=True)
-    }
-    fill_folder(folder_of(path), contents)
+    fill_folder(folder_of(path), files)
     write_file(path, page.encode())
-    return path
+    return Path(path)
 
 
 def folder_of(path: PathLike) -> Path:
@@ -94,15 +91,41 @@ def folder_of(path: PathLike) -> Path:
     return Path(path).with_name(f"{Path(path).stem}_files")
 
 
-def _named(results: Any) -> list[tuple[str, Result]]:
-    listed = [results] if isinstance(results, Result) else results
-    listed = list(listed.values() if isinstance(listed, Mapping) else listed)
-    if not listed or not all(isinstance(each, Result) for each in listed):
-        raise InputError("a report needs results, such as those of gof or scan")
-    titles = results if isinstance(results, Mapping) else (r.tables()[0].title for r in listed)
-    return list(zip(map(str, titles), listed, strict=True))
+class _Figure(NamedTuple):
+    title: str
+    caption: str
+    image: str
+    pdf: bytes
+    number: int = 0
 
 
-def _tables(result: Result) -> list[Table]:
-    parts = result.selections.values() if isinstance(result, EnvelopeSelection) else ()
-    return [table for each in (result, *parts) for table in each.tables()]
+def _draw(section: Section, style: str | None, numbers: Iterator[int]) -> list[_Figure]:
+    """Draw a section's figures. One that cannot be drawn becomes a line of the verdict."""
+    drawn = []
+    for title, drawing in section.drawings.items():
+        try:
+            png, pdf = render(drawing, ("png", "pdf"), style)
+        except (InputError, FitError) as error:
+            section.findings.append(Finding("look", f"The figure {title!r} is missing: {error}."))
+        else:
+            drawn.append(_Figure(title, drawing.caption, base64.b64encode(png).decode(), pdf))
+    return [figure._replace(number=next(numbers)) for series in _series(drawn) for figure in series]
+
+
+def _series(figures: Iterable[_Figure]) -> list[list[_Figure]]:
+    """Put together the figures that show the same for different channels or tests."""
+    found: dict[str, list[_Figure]] = {}
+    for figure in figures:
+        found.setdefault(kind_of(figure.title), []).append(figure)
+    return [*found.values()]
+
+
+def _files(tables: list[list[Table]], figures: list[list[_Figure]]) -> dict[str, bytes]:
+    """Return the contents of the folder, numbered as on the page."""
+    drawn, listed = [*chain(*figures)], [*chain(*tables)]
+    stems = file_names(figure.title for figure in drawn)
+    files = {f"{stem}.pdf": figure.pdf for stem, figure in zip(stems, drawn, strict=True)}
+    for stem, table in zip(file_names(each.title for each in listed), listed, strict=True):
+        files[f"{stem}.tex"] = table.latex().encode()
+        files |= {f"{stem}.csv": table.csv().encode()} if table.rows else {}
+    return files

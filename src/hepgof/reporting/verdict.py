@@ -13,6 +13,7 @@ from hepgof.methods.gof.result import TOO_GOOD, UNTESTED, GofResult
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import HypothesisTest, Limit
+from hepgof.methods.search.limit_table import LimitTable
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.significance import Significance
 from hepgof.methods.search.wording import cls_text, limit_text, toy_text, z_text
@@ -79,6 +80,8 @@ def _failures(result: Any) -> Iterable[tuple[str, str]]:
         case ScanResult():
             members = {name: each.reason for name, each in result.members.items() if each.reason}
             return (members | result.failures).items()
+        case LimitTable():
+            return [(row.name, row.reason) for row in result.rows if row.reason]
         case MassScan():
             remarks = zip(result.masses, result.reasons, strict=False)
             return [(f"mass {mass:g}", reason) for mass, reason in remarks if reason]
@@ -116,6 +119,8 @@ def _conclusions(result: Any) -> Iterator[Finding]:
             yield from _of_significance(result)
         case Limit():
             yield _of_limit(result)
+        case LimitTable():
+            yield _of_limits(result)
         case HypothesisTest():
             observed = cls_text(result.observed, result.is_bound, result.observed_error)
             expected = cls_text(
@@ -191,6 +196,16 @@ def _of_limit(result: Limit) -> Finding:
         observed = limit_text(result.observed, result.observed_error)
         text = f"{result.parameter} < {observed} {level}, with {expected} expected"
     return Finding("result", f"{text} ({result.method}).")
+
+
+def _of_limits(result: LimitTable) -> Finding:
+    limits = [row.limit for row in result.rows if row.limit]
+    expected, among = sum(each.expected[2] < 1 for each in limits), f"of {len(limits)} models"
+    level = f"at {100 * result.cl:.4g}% CL"
+    if all(each.observed is None for each in limits):
+        return Finding("result", f"{expected} {among} are expected to be excluded {level}.")
+    excluded = sum(bool(row.excluded) for row in result.rows)
+    return Finding("result", f"{excluded} {among} are excluded {level}, with {expected} expected.")
 
 
 def _of_gof(result: GofResult) -> Iterator[Finding]:

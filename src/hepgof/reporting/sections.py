@@ -1,0 +1,126 @@
+"""What stands in each section of a report, and what is folded away."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hepgof.errors import InputError
+from hepgof.methods.result import Result
+from hepgof.methods.selection.envelope import EnvelopeSelection
+from hepgof.plot.catalogue import figures_of
+from hepgof.plot.drawing import Drawing, Options
+from hepgof.reporting.verdict import Finding, findings
+from hepgof.tables import Table
+
+MOST_ENVELOPES = 4
+"""Of more envelopes than this, all are folded, and only so many are drawn."""
+
+QUESTIONS = {
+    "BiasStudy": "If another function is the true one, is the result still right?",
+    "Comparison": "Do the data prefer the second model to the first?",
+    "Compatibility": "Do the channels agree on the value?",
+    "ContourResult": "Which pairs of values do the data allow?",
+    "EnvelopeSelection": "Which functions describe the background?",
+    "FitResult": "What are the parameters after the fit, and how does it look in each channel?",
+    "GofResult": "Would data from the fitted model look like these? A small p-value says no.",
+    "HypothesisTest": "Do the data exclude this signal?",
+    "Impacts": "Where does the uncertainty come from?",
+    "Limit": "How large a signal is excluded?",
+    "LimitTable": "Which of the signal models are excluded?",
+    "MassScan": "Is there an excess at any mass?",
+    "PeakFit": "Does the shape describe the simulated signal?",
+    "Rejection": "Which measurements do not belong with the others?",
+    "ScanResult": "Which values of the parameter do the data allow?",
+    "Selection": "How many parameters does the function need?",
+    "Significance": "How unlikely is the excess without a signal?",
+    "SpuriousSignal": "How much signal does each function find where there is none?",
+    "Validation": "Does a fit without a region predict its data?",
+    "Yields": "How many events does each sample contribute?",
+}
+
+
+@dataclass
+class Section:
+    """One result in a report.
+
+    Attributes
+    ----------
+    folded
+        Whether it is one of many that are alike, and opens on a click.
+    undrawn
+        Whether its figures are left out for that reason.
+    """
+
+    title: str
+    result: Result
+    drawings: dict[str, Drawing]
+    findings: list[Finding]
+    folded: bool = False
+    undrawn: bool = False
+
+    @property
+    def question(self) -> str | None:
+        """What the result answers."""
+        return QUESTIONS.get(type(self.result).__name__)
+
+    @property
+    def tables(self) -> list[Table]:
+        """Its own tables, and those of its parts."""
+        result = self.result
+        parts = result.selections.values() if isinstance(result, EnvelopeSelection) else ()
+        return [table for each in (result, *parts) for table in each.tables()]
+
+
+def sections_of(results: Any, options: Options) -> list[Section]:
+    """Return a section for each result, with nothing drawn or said twice."""
+    listed: Any = [results] if isinstance(results, Result) else results
+    named = isinstance(listed, Mapping)
+    listed = list(listed.values() if named else listed)
+    if not listed or not all(isinstance(each, Result) for each in listed):
+        raise InputError("a report needs results, such as those of gof or scan")
+    titles = _distinct(map(str, results) if named else (r.tables()[0].title for r in listed))
+    sections = [
+        Section(title, result, drawings, [*findings(result)])
+        for title, result, drawings in zip(
+            titles, listed, figures_of(listed, **options), strict=True
+        )
+    ]
+    for test in sections:
+        for fit in (s for s in sections if s.result is getattr(test.result, "fit", None)):
+            _share(test, fit)
+    _fold([each for each in sections if isinstance(each.result, EnvelopeSelection)])
+    return sections
+
+
+def kind_of(title: str) -> str:
+    """Return what the figures of a series share, such as "fit" of "fit in SR"."""
+    return re.split(" in | of ", title)[0]
+
+
+def _distinct(titles: Iterable[str]) -> list[str]:
+    seen: Counter[str] = Counter()
+    found = []
+    for title in titles:
+        seen[title] += 1
+        found.append(title + f" ({seen[title]})" * (seen[title] > 1))
+    return found
+
+
+def _share(test: Section, fit: Section) -> None:
+    """Show a fit in its own section only, as the test draws it: that knows where it fails."""
+    kinds = {*map(kind_of, fit.drawings)}
+    moved = {t: test.drawings.pop(t) for t in [*test.drawings] if kind_of(t) in kinds}
+    kinds -= {*map(kind_of, moved)}
+    fit.drawings = moved | {t: each for t, each in fit.drawings.items() if kind_of(t) in kinds}
+    test.findings = [each for each in test.findings if each not in fit.findings]
+
+
+def _fold(envelopes: list[Section]) -> None:
+    """Fold the envelopes of many categories, and draw first those that need a look."""
+    if len(envelopes) > MOST_ENVELOPES:
+        ranked = sorted(envelopes, key=lambda s: all(each.kind != "look" for each in s.findings))
+        for i, section in enumerate(ranked):
+            section.folded, section.undrawn = True, i >= MOST_ENVELOPES
+            section.drawings = {} if section.undrawn else section.drawings
