@@ -1,6 +1,6 @@
 """Rates from pyhf's own evaluation, for models with a custom modifier."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -21,7 +21,12 @@ class PyhfChannel(Factor):
 
     def __init__(self, pdf: Any, bins: slice, definitions: Sequence[Parameter]) -> None:
         super().__init__(definitions)
-        self.pdf, self.bins, self.fusion = pdf, bins, pdf
+        self.pdf, self.bins = pdf, bins
+
+    @property
+    def fusion(self) -> Hashable:  # type: ignore[override]
+        """One call of pyhf gives the channels of a model that name its parameters alike."""
+        return self.pdf, self.parameters
 
     @classmethod
     def fuse(cls, channels: Mapping[int, Sequence[Self]], layout: Layout) -> Component:
