@@ -55,6 +55,11 @@ from .methods.optimizer import optimizer as optimizer
 from .methods.peak import PeakFit as PeakFit
 from .methods.peak import fit_peak as fit_peak
 from .methods.ratio import fit_ratio as fit_ratio
+from .methods.regions.compatibility import compatibility as compatibility
+from .methods.regions.compatible import Compatibility as Compatibility
+from .methods.regions.validated import Region as Region
+from .methods.regions.validated import Validation as Validation
+from .methods.regions.validation import validate as validate
 from .methods.result import Provenance as Provenance
 from .methods.search.limit import HypothesisTest as HypothesisTest
 from .methods.search.limit import Limit as Limit

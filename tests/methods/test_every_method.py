@@ -127,6 +127,9 @@ CALLS = {
         f({"mass": spectrum(s), "counts": hepgof.from_pyhf(workspace(s), **BLIND)})
     ),
     "compare": lambda f, s: f(workspace(s, 30), workspace(s), **BLIND, **TOYS),
+    "compatibility": lambda f, s: f(
+        hepgof.combine([spectrum(s), spectrum(s)]), fixed={"mu": None}, **TOYS
+    ),
     "contour": lambda f, s: f(workspace(s), ("rate", "mu"), fixed={"mu": None}, **BLIND),
     "fit": lambda f, s: f(workspace(s), **BLIND),
     "fit_many": lambda f, s: f(workspace(s), [counts(s)] * 2, **BLIND, workers=1),
@@ -161,6 +164,7 @@ CALLS = {
         f(events(s), (100, 160), background=Exponential(), blind=WINDOW, bins=60), **TOYS
     ),
     "upper_limit": lambda f, s: f(workspace(s), **BLIND),
+    "validate": lambda f, s: f(workspace(s), {"SR": [3, 4, 5]}, **BLIND, **TOYS),
     "upper_limits": lambda f, s: f({m: workspace(s, m) for m in (50, 60)}, **BLIND, workers=1),
 }
 READ_NO_DATA = {"fit_peak", "load", "optimizer", "report", "save"}

@@ -36,11 +36,11 @@ def blinded(problem: Problem, blind: Blind) -> Problem:
     return hold_hidden_signal(problem.variant(parts=tuple(parts)))
 
 
-def hold_hidden_signal(problem: Problem) -> Problem:
+def hold_hidden_signal(problem: Problem, share: float = HIDDEN) -> Problem:
     """Fix each signal strength at 0 if most of its signal is blind, wherever it may lie.
 
-    "Most" is by events or by sensitivity, ``s^2 / (s + b)``: a large control region may
-    hold more signal events than the signal region, and still say little about them.
+    "Most" is over `share`, by events or by sensitivity, ``s^2 / (s + b)``: a large control
+    region may hold more signal events than the signal region, and still say little about them.
     """
     if not problem.blind.any():
         return problem
@@ -52,7 +52,7 @@ def hold_hidden_signal(problem: Problem) -> Problem:
         with_signal = problem.objective.expected(starts + (np.arange(starts.shape[1]) == column))
         signal = abs(with_signal * problem.counted - without)
         measures = signal, signal**2 / np.maximum(abs(without) + signal, np.finfo(float).tiny)
-        if any((x @ problem.blind > HIDDEN * x.sum(axis=1)).any() for x in measures):
+        if any((x @ problem.blind > share * x.sum(axis=1)).any() for x in measures):
             specs[column] = replace(specs[column], start=0.0, fixed=True, hidden=True)
     return problem.variant(specs=tuple(specs))
 

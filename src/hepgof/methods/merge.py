@@ -17,7 +17,8 @@ def merge(results: Iterable[Kind]) -> Kind:
     Parameters
     ----------
     results
-        Results of one of `gof`, `compare`, `bias_study`, `significance` and `mass_scan`.
+        Results of one of `gof`, `compare`, `validate`, `compatibility`, `bias_study`,
+        `significance` and `mass_scan`.
 
     Raises
     ------

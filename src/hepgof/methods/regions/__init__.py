@@ -1,0 +1,1 @@
+"""Do the regions of a model agree with each other?"""

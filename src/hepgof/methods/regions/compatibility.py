@@ -1,0 +1,284 @@
+"""Do the channels agree on the value of a parameter?"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+import numpy as np
+
+from hepgof import stats
+from hepgof.arrays import Bools, Floats, Ints, as_floats
+from hepgof.builders.combine import ModelLike, as_problem
+from hepgof.builders.datacards.patterns import Pattern
+from hepgof.errors import FitError, InputError, unknown
+from hepgof.fitting.covariance import rough_error
+from hepgof.fitting.observed import ObservedFit, fit_observed
+from hepgof.fitting.search import Profile, profile
+from hepgof.methods.fit import describe
+from hepgof.methods.intervals.curve import ProfileCurve
+from hepgof.methods.intervals.members import DENSE
+from hepgof.methods.regions.compatible import Compatibility
+from hepgof.methods.regions.drops import Freedom, Refits
+from hepgof.methods.result import provenance
+from hepgof.models.channel import Blind
+from hepgof.models.problem import Problem
+from hepgof.tables import listed
+from hepgof.toys.runner import Running, check_toys
+
+CLEAR = 2.0
+"""A bound this many errors away stops 2% of a group's fits, and the chi-square still holds."""
+
+
+def compatibility(
+    model: ModelLike,
+    *,
+    parameter: str | None = None,
+    groups: Mapping[str, str | Iterable[str]] | None = None,
+    bounds: tuple[float, float] | None = None,
+    toys: int = 1000,
+    seed: int = 0,
+    fixed: Mapping[str, float | str | None] | None = None,
+    blind: Blind = None,
+    **running: Unpack[Running],
+) -> Compatibility:
+    """Test one value of a parameter for each channel against a common one.
+
+    All other parameters stay shared, as in Combine's ``ChannelCompatibilityCheck``. The
+    statistic is the fall of the minimum deviance, with the penalties of envelopes, when the
+    parameter is split. Toys are drawn from the common fit, and each is fitted both ways.
+
+    Parameters
+    ----------
+    model
+        As for `fit`.
+    parameter
+        By default the parameter of interest. If it is fixed, the channels are tested against
+        that value. If it has a constraint, that applies to the common value alone. A channel
+        in which it acts on no visible bin gets no value.
+    groups
+        Channels that share a value, by name or regular expression, as in
+        ``{"2018": ".*_2018"}``. Each of the others keeps its own.
+    bounds
+        The range of the parameter in all fits; by default its own, as in Combine. A bound of 0
+        hides a deficit, so pass ``(-np.inf, np.inf)`` to see one. No visible bin's rate goes
+        below 0 in either case, and the toys allow for both limits.
+    fixed, blind
+        As for `fit`.
+    toys, seed, **running
+        As for `gof`.
+
+    Examples
+    --------
+    >>> signal, background = ([50], [0, 1]), ([100], [0, 1])
+    >>> model = hepgof.combine(
+    ...     hepgof.from_histograms(background, ([n], [0, 1]), signal=signal, name=year)
+    ...     for year, n in (("2017", 150), ("2018", 220))
+    ... )
+    >>> result = hepgof.compatibility(model, toys=200)
+    >>> {year: round(value, 2) for year, value in result.values.items()}, result.pvalue < 0.01
+    ({'2017': 1.0, '2018': 2.4}, True)
+    """
+    check_toys(toys, seed, running)
+    problem, name = _common(as_problem(model, None, fixed, blind=blind), parameter, bounds)
+    split = Split.of(problem, name, _groups(problem, name, groups))
+    record = fit_observed(problem)
+    apart = fit_observed(split.problem, start=split.starts(record.best.values)[0])
+
+    freedom, used = Freedom(split.problem), problem.support.used
+    rank = freedom.rank(used)
+    ndof = rank - Freedom(problem).rank(used)
+    if ndof < 1:
+        raise InputError(
+            f"a value of {name!r} for each of {listed([*split.groups])} adds no freedom to the "
+            "fit: it takes two channels or groups that measure it"
+        )
+    columns = dict(zip(split.groups, split.columns.tolist(), strict=True))
+    # A strength beside a free yield in a single bin, say, would only show where it started.
+    open_ = [group for group, column in columns.items() if freedom.rank(used, column) == rank]
+    notes = [f"No value for {listed(open_)}: other free parameters can take its place."] * bool(
+        open_
+    )
+    columns = {group: column for group, column in columns.items() if group not in open_}
+    values = {group: float(apart.point[column]) for group, column in columns.items()}
+    intervals = {g: _interval(split.problem, apart, c, g, notes) for g, c in columns.items()}
+    column = problem.column(name)
+    floats = not problem.fixed[column]
+
+    refits = Refits(problem, record.best, split)
+    statistic = max(float(record.best.total[0] - apart.best.total[0]), 0.0)
+    samples = refits.toys(toys, seed, **running)[:, 0]
+    reason = _not_chi_square(problem, record, column, split.groups, values, intervals)
+    return Compatibility(
+        parameter=name,
+        values=values,
+        intervals=intervals,
+        groups=split.groups,
+        common=float(record.point[column]),
+        common_interval=_interval(problem, record, column, "all", notes) if floats else None,
+        fixed=not floats,
+        bounds=(problem.specs[column].low, problem.specs[column].high),
+        statistic=statistic,
+        ndof=ndof,
+        asymptotic_pvalue=None if reason else float(stats.chi2_pvalue(statistic, ndof)),
+        samples=samples,
+        failed=toys - samples.size,
+        reason=reason,
+        heading=describe(problem, record.point),
+        notes=tuple(notes),
+        provenance=provenance(
+            "compatibility", problem, seed=seed, parameter=name, groups=_plain(split.groups)
+        ),
+    )
+
+
+def _plain(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    return {name: [*channels] for name, channels in groups.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A model in which each of some `groups` of channels has its own copy of a parameter.
+
+    The copies follow the other parameters. The original stays, with its constraint if it has
+    one, so both models read the same datasets.
+    """
+
+    problem: Problem
+    groups: dict[str, tuple[str, ...]]
+    columns: Ints
+    origins: Ints
+
+    @classmethod
+    def of(cls, common: Problem, name: str, groups: dict[str, tuple[str, ...]]) -> "Split":
+        """Give each group its copy of the parameter `name`."""
+        copies = {group: f"{name} in {group}" for group in groups}
+        own = {channel: copies[group] for group in groups for channel in groups[group]}
+        parts = []
+        for part in common.parts:
+            rename = {name: own.get(part.name, name)}
+            terms = (term.renamed(lambda n: rename.get(n, n)) for term in part.terms)  # noqa: B023
+            parts.append(replace(part, terms=tuple(terms)))
+        column, count = common.column(name), len(common.specs)
+        free = common.fix({name: None}).specs[column]
+        specs = [replace(free, name=each, constraint=None, groups=()) for each in copies.values()]
+        problem = Problem(parts, [*common.specs, *specs], pois=common.pois, choices=common.choices)
+        origins = np.insert(np.arange(len(common.index)), count, [column] * len(groups))
+        return cls(problem, groups, count + np.arange(len(groups)), origins)
+
+    def starts(self, points: Floats) -> Floats:
+        """Return the points that predict the same as some of the common model."""
+        return points[:, self.origins]
+
+    def __call__(self, data: Floats, fitted: Profile) -> tuple[Floats, Bools]:
+        """Return the fall of each minimum. A fit that starts at the common one cannot end above."""
+        found = profile(self.problem, data, self.starts(fitted.values))
+        return (fitted.total - found.total)[:, None], found.converged
+
+
+def _common(
+    problem: Problem, parameter: str | None, bounds: tuple[float, float] | None
+) -> tuple[Problem, str]:
+    """Return the model with the parameter as a coordinate within its bounds, and its name."""
+    if (name := problem.poi if parameter is None else parameter) is None:
+        raise InputError("the model has no parameter of interest: name one with parameter=")
+    spec = problem.specs[problem.column(name)]
+    if spec.hidden:
+        raise InputError(
+            f"most of the signal of {name!r} is blind: unblind it, or pass "
+            f"fixed={{{name!r}: None}} to compare what the visible bins say"
+        )
+    ends = as_floats((spec.low, spec.high) if bounds is None else bounds, "bounds")
+    if ends.shape != (2,) or not ends[0] < ends[1]:
+        raise InputError(f"{name!r} needs a range to move in, as bounds=(low, high), not {ends}")
+    if spec.stride < np.inf and not np.isfinite(ends).all():
+        raise InputError(
+            f"the bounds of {name!r} must be finite: the fit searches all between them"
+        )
+    if spec.fixed and not ends[0] <= spec.start <= ends[1]:
+        raise InputError(f"{name!r} is fixed at {spec.start:g}, outside its range: pass bounds=")
+    for choice in problem.choices:
+        if len({name in own for own in choice.own}) > 1:
+            raise InputError(f"{name!r} belongs to some members of an envelope: choose one first")
+    problem = problem.within(name, *ends.tolist())
+    return problem.variant(choices=tuple(each.without([name]) for each in problem.choices)), name
+
+
+def _groups(
+    problem: Problem, name: str, groups: Mapping[str, str | Iterable[str]] | None
+) -> dict[str, tuple[str, ...]]:
+    """Share the channels in which the parameter acts among the groups."""
+    if not isinstance(groups, Mapping | None):
+        raise InputError(
+            f"groups must map names to channels, as in {{'ee': 'ee.*'}}, not {groups!r}"
+        )
+    free = problem.fix({name: None})
+    slopes = free.objective.jacobian(free.probes, np.array([free.column(name)]))[1][:, 0]
+    felt = (slopes != 0).any(axis=0) & problem.support.used
+    acted_on = [channel for channel, bins in problem.cells.items() if felt[bins].any()]
+    if not acted_on:
+        raise InputError(f"{name!r} acts on no bin that is used")
+    found: dict[str, tuple[str, ...]] = {}
+    owners: dict[str, str] = {}
+    for label, wanted in (groups or {}).items():
+        group, channels = str(label), _matching(wanted, problem.channels)
+        found[group] = tuple(channel for channel in acted_on if channel in channels)
+        if not found[group]:
+            raise InputError(f"{name!r} acts on no visible bin of the group {group!r}")
+        for channel in found[group]:
+            if (first := owners.setdefault(channel, group)) != group:
+                raise InputError(f"channel {channel!r} is in the groups {first!r} and {group!r}")
+    for channel in (each for each in acted_on if each not in owners):
+        if channel in found:
+            raise InputError(f"the group {channel!r} has the name of a channel that is in no group")
+        found[channel] = (channel,)
+    return found
+
+
+def _matching(wanted: str | Iterable[str], channels: Sequence[str]) -> set[str]:
+    found: set[str] = set()
+    for text in (
+        wanted if isinstance(wanted, Iterable) and not isinstance(wanted, str) else [wanted]
+    ):
+        if not (own := {text} if text in channels else Pattern(str(text)).select(channels)):
+            raise unknown("channel or regular expression", text, channels)
+        found |= own
+    return found
+
+
+def _interval(
+    problem: Problem, record: ObservedFit, column: int, label: str, notes: list[str]
+) -> tuple[float, float] | None:
+    """Return the outer ends of where the profile has risen by less than 1, or add to `notes`."""
+    curve = ProfileCurve(problem, column, record.best, rough_error(problem, record, column))
+    try:
+        curve.find_valleys(record.best, 1.0)
+        (stretches,) = curve.segments([1.0])
+    except FitError as error:
+        notes.append(f"No interval for {label}: {error}.")
+        return None
+    return stretches[0].low, stretches[-1].high
+
+
+def _not_chi_square(
+    problem: Problem,
+    record: ObservedFit,
+    column: int,
+    groups: Mapping[str, Sequence[str]],
+    values: Mapping[str, float],
+    intervals: Mapping[str, tuple[float, float] | None],
+) -> str | None:
+    """Say why Wilks' theorem fails, if it does."""
+    spec, common = problem.specs[column], record.point[column]
+    room = min(common - spec.low, spec.high - common)
+    rates, slopes = (x[0] for x in problem.objective.jacobian(record.best.values, np.r_[column]))
+    for group, ends in intervals.items():
+        if ends is None or not CLEAR * max(abs(end - values[group]) for end in ends) < room:
+            return f"{spec.name} is within {CLEAR:g} errors of a bound in {group}"
+        bins = np.concatenate([np.r_[problem.cells[channel]] for channel in groups[group]])
+        if (bins := bins[(problem.counted & problem.support.used)[bins]]).size:
+            # The score is as skewed as a Poisson count of second^3 / third^2 events.
+            events = np.maximum(rates[bins], 1e-100)
+            second, third = (events @ abs(slopes[0, bins] / events) ** k for k in (2, 3))
+            if not second > DENSE ** (1 / 3) * third ** (2 / 3):
+                return f"{spec.name} rests on under {DENSE} events in {group}"
+    return None
