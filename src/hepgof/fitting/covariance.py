@@ -42,6 +42,13 @@ class Covariance:
     A parameter at its bound keeps the variance that its parabola implies. Where there is no
     parabola, such parameters are held and have no error.
 
+    Parameters
+    ----------
+    walls
+        Curvatures to add to the diagonal, from `wall_curvatures`.
+    quick
+        Take the Gauss-Newton matrix, which needs one Jacobian and no differences.
+
     Attributes
     ----------
     variances
@@ -51,7 +58,14 @@ class Covariance:
         likelihood is flat has none, and nor has any if the Hessian is too large to hold.
     """
 
-    def __init__(self, problem: Problem, record: ObservedFit) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        record: ObservedFit,
+        walls: Floats | None = None,
+        *,
+        quick: bool = False,
+    ) -> None:
         point, cost = record.best.values, record.cost or Deviance.observed(problem, record.point)
         free = np.zeros(point.size, dtype=bool)
         free[cost.columns] = cost.low < cost.high
@@ -66,12 +80,15 @@ class Covariance:
         if not free.any() or wide.size * cost.columns.size > MOST_ENTRIES:
             return
         position = np.searchsorted(cost.columns, np.arange(point.size))
-        rows = (
-            cost.hessian(cost.start)[position[wide]]
-            if record.cost
-            else cost.hessian_rows(cost.start, position[wide])
-        )
         local = cache(lambda: problem.objective(point, problem.observed))
+        if quick:
+            rows = gauss_newton(local(), cost.columns)[position[wide]]
+        elif record.cost:
+            rows = cost.hessian(cost.start)[position[wide]]
+        else:
+            rows = cost.hessian_rows(cost.start, position[wide])
+        if walls is not None:
+            rows[np.arange(wide.size), position[wide]] += walls[wide]
         for kept in (free, free & ~at_bound(problem, point, problem.observed)[0]):
             own, narrow = wide[kept[wide]], (kept & single).nonzero()[0]
             schur, coupling = (rows[np.ix_(kept[wide], position[each])] for each in (own, narrow))
@@ -135,6 +152,25 @@ class Covariance:
             found = 2 * abs(np.einsum("rw,rw->r", wide @ self._outer, wide) + single)
             variances[rows] = np.where(flat | (abs(own) @ lost > 0), np.nan, found)
         return variances
+
+
+def wall_curvatures(problem: Problem, record: ObservedFit) -> Floats:
+    """Return what narrows each parameter that the data press against a bound.
+
+    From there the deviance rises by ``g d + (d / sigma)^2``, which reaches 1 near
+    ``1 / d^2 = g^2 + 1 / sigma^2``; and ``d`` cannot exceed the parameter's range. The yield of an
+    empty bin gets nothing: without any curvature of its own it is far from Gaussian.
+    """
+    point, objective = record.best.values, problem.objective
+    resting, walls = at_bound(problem, point, problem.observed)[0], np.zeros(point.size)
+    resting[objective.local_columns] = False
+    if (pressed := np.flatnonzero(resting & problem.support.free)).size:
+        filled = (problem.observed[0, : problem.bins] > 0) | ~problem.counted
+        felt = objective.jacobian(point, pressed)[1][0][:, filled].any(axis=1)
+        slopes = objective.gradient(point, problem.observed)[1][0, pressed]
+        ranges = (problem.limits[1] - problem.limits[0])[pressed]
+        walls[pressed] = 2 * felt * (slopes**2 + ranges**-2)
+    return walls
 
 
 def is_costly(problem: Problem, record: ObservedFit) -> bool:

@@ -20,8 +20,8 @@ from scipy import sparse
 
 from hepgof.arrays import Floats
 from hepgof.errors import FitError
-from hepgof.fitting.covariance import Covariance, rough_error
-from hepgof.fitting.minimise import STANDARD
+from hepgof.fitting.covariance import Covariance, rough_error, wall_curvatures
+from hepgof.fitting.minimise import Precision
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile, _joint
 from hepgof.methods.intervals.curve import ProfileCurve
@@ -31,6 +31,9 @@ from hepgof.models.problem import Problem
 
 OVERSHOOT = 1.1
 """The excess of an error that counts as a failure of secants: it shows in the quoted digits."""
+
+NEARBY = Precision(1e-4, restarts=False)
+"""A rival starts from its members' own minima, and only the shared parameters must follow."""
 
 
 class Band(NamedTuple):
@@ -71,8 +74,9 @@ class Rival:
     @cached_property
     def tangent(self) -> Tangent:
         """Its prediction."""
-        variances = Covariance(self.source.problem, self.record).propagated
-        return Tangent(self.source.problem, self.record.point, self.source.after.steps, variances)
+        problem, record = self.source.problem, self.record
+        covariance = Covariance(problem, record, wall_curvatures(problem, record), quick=True)
+        return Tangent(problem, record.point, self.source.after.steps, covariance.propagated)
 
 
 @dataclass
@@ -137,9 +141,12 @@ class Bands:
         Nuisances are stepped by their errors, as cabinetry and TRExFitter do, which follows a
         bent response better than its derivative. But precise data tie nuisances together so
         that their effects cancel, and only derivatives keep that exactly. They are used if
-        secants would leave a bin or a channel less well known than its own data measure it.
+        secants would leave a channel's total less well known than its own data measure it.
         """
-        problem, covariance = self.problem, self.spread.covariance
+        problem, walls = self.problem, wall_curvatures(self.problem, self.record)
+        covariance = (
+            Covariance(problem, self.record, walls) if walls.any() else self.spread.covariance
+        )
         steps = np.sqrt(covariance.variances) * (problem.constrained & covariance.known)
         steps[problem.objective.local_columns] = 0  # Rates are linear in these.
         secants = Tangent(problem, self.record.point, steps, covariance.propagated)
@@ -149,14 +156,13 @@ class Bands:
     def _overshoots(self, secants: Tangent, derivatives: Tangent) -> bool:
         for part in self.problem.parts:
             used = self.problem.support.used[self.problem.cells[part.name]]
-            sums = sparse.vstack([sparse.diags_array(1.0 * used), sparse.csr_array([1.0 * used])])
-            stepped, exact = (each.of(part, Whole.TOTAL) for each in (secants, derivatives))
-            own = part.likelihood.variances(part.observed)
-            most = np.maximum(
-                sums @ (exact.values if own is None else own),
-                derivatives.variances(sums @ exact.slopes),
+            visible, own = sparse.csr_array([1.0 * used]), part.likelihood.variances(part.observed)
+            stepped, exact = (
+                t.of(part, Whole.TOTAL).summed(visible) for t in (secants, derivatives)
             )
-            if (secants.variances(sums @ stepped.slopes) > OVERSHOOT**2 * most).any():
+            measured = exact.values if own is None else visible @ own
+            most = np.maximum(measured, derivatives.variances(exact.slopes))
+            if secants.variances(stepped.slopes)[0] > OVERSHOOT**2 * most[0]:
                 return True
         return False
 
@@ -202,7 +208,7 @@ class Bands:
         if not starts:
             return []
         data = self.problem.observed.repeat(len(starts), axis=0)
-        found = _joint(self.problem, data, np.array(starts), None, STANDARD)
+        found = _joint(self.problem, data, np.array(starts), None, NEARBY)
         rows = (
             Profile._make((*(a[None] for a in row), ())) for row in zip(*found[:4], strict=True)
         )
