@@ -23,7 +23,7 @@ from hepgof.methods.predictions import (
 from hepgof.methods.result import TRANSIENT, Deferred, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.bands import Band, Bands
-from hepgof.methods.yields.kept import Kept, keep, kept_rows
+from hepgof.methods.yields.kept import Kept, keep, look_up
 from hepgof.methods.yields.result import Yield, Yields, first_yield, read_window, tabulate
 from hepgof.methods.yields.slopes import Matrix, Whole
 from hepgof.models.channel import Blind, Channel
@@ -320,20 +320,8 @@ class FitResult(_Lazy, Result):
         if live:
             return live(matrices, what, prefit, sigmas)
         channels, kept = (self.prefit, self.kept_prefit) if prefit else (self.channels, self.kept)
-        values = sum(
-            each @ (channels[n].counts(what) if n in channels else np.full(each.shape[1], np.nan))
-            for n, each in matrices.items()
-        )
-        found = np.array([values, values * np.nan, values * np.nan])
-        alone = sum(abs(each).sum(axis=1) > 0 for each in matrices.values()) == 1
-        for name in matrices.keys() & kept.keys():
-            rows = kept_rows(self.channels[name].used, self.channels[name].blind)
-            plain = what is Whole.BACKGROUND and self.poi is None
-            own, known = kept[name].band(
-                matrices[name], Whole.TOTAL if plain else what, sigmas, rows
-            )
-            found[:, alone & known] = own[:, alone & known]
-        return Band(*found)
+        plain = what is Whole.BACKGROUND and self.poi is None
+        return look_up(channels, kept, matrices, Whole.TOTAL if plain else what, sigmas)
 
     def tables(self) -> list[Table]:
         """Return the table of the parameters, and that of the background in any blind bins."""

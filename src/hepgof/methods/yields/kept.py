@@ -2,14 +2,18 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from hepgof.arrays import Bools, Floats
 from hepgof.methods.predictions import terms_by_sample
-from hepgof.methods.yields.bands import Bands
+from hepgof.methods.yields.bands import Band, Bands
 from hepgof.methods.yields.slopes import Matrix, Whole
+
+if TYPE_CHECKING:
+    from hepgof.methods.fit import ChannelFit
 
 SIGMAS = 1, 2
 """The bands that figures show."""
@@ -23,17 +27,20 @@ class Kept:
     Its columns are the channel as a whole, its visible bins together, and for `sums` each bin.
     """
 
+    used: Bools
+    blind: Bools
     samples: dict[str, Floats]
     sums: dict[str, Floats]
 
-    def band(
-        self, weights: Matrix, what: str | Whole, sigmas: float, rows: Matrix
-    ) -> tuple[Floats, Bools]:
-        """Return the band of each row of `weights`, and which are a multiple of one of `rows`."""
+    def band(self, weights: Matrix, what: str | Whole, sigmas: float) -> tuple[Floats, Bools]:
+        """Return the band of each row of `weights`, and which are a multiple of a kept one."""
         table = self.sums.get(what.value) if isinstance(what, Whole) else self.samples.get(what)
         found, known = np.empty((3, weights.shape[0])), np.zeros(weights.shape[0], dtype=bool)
         if table is not None and sigmas in SIGMAS:
-            rows, level = rows[: table.shape[1]], 2 * SIGMAS.index(sigmas)
+            rows, level = (
+                kept_rows(self.used, self.blind)[: table.shape[1]],
+                2 * SIGMAS.index(sigmas),
+            )
             overlap = (weights @ rows.T).tocoo()
             sizes, norms = rows.sum(axis=1)[overlap.col], (weights**2).sum(axis=1)[overlap.row]
             # Equality in Cauchy and Schwarz's inequality marks a multiple.
@@ -62,11 +69,34 @@ def keep(bands: Bands, prefit: bool) -> Mapping[str, Kept]:
 
     for part in problem.parts if bands.current else ():
         used = problem.support.used[problem.cells[part.name]]
-        rows = kept_rows(used, part.blind[: part.cells])
+        blind = part.blind[: part.cells]
+        rows = kept_rows(used, blind)
         names = terms_by_sample(problem, part, bands.record.point)
         tables = {what.value: table({part.name: rows}, what) for what in sums}
         found[part.name] = Kept(
+            used,
+            blind,
             {name: table({part.name: rows[:2]}, name) for name in names},
             {name: each for name, each in tables.items() if not np.isnan(each).all()},
         )
     return found
+
+
+def look_up(
+    channels: Mapping[str, "ChannelFit"],
+    kept: Mapping[str, Kept],
+    weights: Mapping[str, Matrix],
+    what: str | Whole,
+    sigmas: float,
+) -> Band:
+    """Return the band of some sums. One that was not kept has NaN for its ends."""
+    values = sum(
+        each @ (channels[name].counts(what) if name in channels else np.full(each.shape[1], np.nan))
+        for name, each in weights.items()
+    )
+    found = np.array([values, values * np.nan, values * np.nan])
+    alone = sum(abs(each).sum(axis=1) > 0 for each in weights.values()) == 1
+    for name in weights.keys() & kept.keys():
+        own, known = kept[name].band(weights[name], what, sigmas)
+        found[:, alone & known] = own[:, alone & known]
+    return Band(*found)
