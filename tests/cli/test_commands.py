@@ -175,16 +175,22 @@ def test_limits_and_significances():
     )
 
 
+FITTED = ["Goodness of fit", "Fit", "Yields after the fit"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "sections"),
     [
-        ("other.json", ["Goodness of fit"]),
+        (
+            "other.json --skip yields --skip interval",
+            ["Goodness of fit", "Fit", "Impacts on mu", "Significance", "Limit"],
+        ),
         ("f.root:whole/peak -f PowerLaw --toys 0", ["Envelope of whole/peak"]),
         (
             f"h.json -f Exponential {SIGNAL} --blind 120 130",
-            ["Envelope of h", "Goodness of fit", "Bias", "Significance", "Limit"],
+            ["Envelope of h", *FITTED, "Bias", "Significance", "Limit"],
         ),
-        (f"h.json {MEMBERS}", ["Goodness of fit", "Bias", "Interval", "Significance", "Limit"]),
+        (f"h.json {MEMBERS}", [*FITTED, "Bias", "Interval", "Significance", "Limit"]),
     ],
 )
 def test_the_report_holds_what_applies(arguments, sections):

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from hepgof.cli import commands, review
+from hepgof.cli import commands, diagnostics, review
 from hepgof.errors import FitError, InputError
 from hepgof.tables import printable
 
@@ -20,6 +20,11 @@ class _Group(click.Group):
 @click.group(
     cls=_Group,
     commands=[
+        diagnostics.fit,
+        diagnostics.validate,
+        diagnostics.compatibility,
+        diagnostics.impacts,
+        diagnostics.contour,
         commands.gof,
         commands.order,
         commands.envelope,

@@ -87,6 +87,17 @@ def read_pois(pairs: Sequence[str]) -> dict[str, str]:
     return {name: pattern for name, _, pattern in parts}
 
 
+def read_groups(pairs: Sequence[str]) -> dict[str, list[str]] | None:
+    """Read ``NAME=MEMBER,MEMBER``. A name that comes again gains members."""
+    found: dict[str, list[str]] = {}
+    for name, _, members in (pair.partition("=") for pair in pairs):
+        if not (name and members):
+            raise InputError(f"--group takes NAME=MEMBER,MEMBER; not {' '.join(pairs)!r}")
+        # A comma within braces belongs to a regular expression.
+        found.setdefault(name, []).extend(re.split(r",(?![^{]*})", members))
+    return found or None
+
+
 def read_masses(phrases: Sequence[str]) -> list[float]:
     """Read numbers, of which each phrase may hold several between commas."""
     try:

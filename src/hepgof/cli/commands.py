@@ -1,7 +1,5 @@
-"""One command for each method."""
+"""The commands that test a model, choose a background and search for a signal."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,30 +7,14 @@ from click.core import ParameterSource
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.output import Output, toy_options
+from hepgof.cli.method import method
+from hepgof.cli.output import Output
 from hepgof.errors import InputError
 
 AUTOMATIC = "Number of toys; 0 for the asymptotic formulae.  [default: toys where those fail]"
 _strength = click.option(
     "--parameter", help="The signal strength.  [default: the parameter of interest]"
 )
-
-
-def _method(run: Callable[..., Any]) -> Callable[..., None]:
-    """Make a command of a function that takes a `Job` and its own options, and gives a result."""
-
-    @functools.wraps(run)
-    def command(**given: Any) -> None:
-        from hepgof.cli.transfer import take_job
-
-        output = Output(given)
-        with toy_options(given) as running:
-            job = take_job(given, toy_options=running)
-            result = run(job, **given)
-        # Envelopes that were built on the way are shown too.
-        output.deliver(result, vars(job).get("selections", {}).values())
-
-    return command
 
 
 def _only(job: Any) -> str:
@@ -61,7 +43,7 @@ def _only(job: Any) -> str:
 )
 @options.toys(2000)
 @options.output
-@_method
+@method
 def gof(job: Any, tests: list[str], toys: int) -> Any:
     """Test the goodness of fit, with refitted toys."""
     names = [name.strip() for each in tests for name in each.split(",")]
@@ -81,7 +63,7 @@ def gof(job: Any, tests: list[str], toys: int) -> Any:
 @options.fix
 @options.toys(None, "Toys for each test.  [default: until it is decided]")
 @options.output
-@_method
+@method
 def order(job: Any, look_ahead: int, toys: int | None) -> Any:
     """Choose the order of background families for a spectrum, or of a transfer factor.
 
@@ -110,7 +92,7 @@ def order(job: Any, look_ahead: int, toys: int | None) -> Any:
 )
 @options.toys(None, "Toys for each test of an order.  [default: until it is decided]")
 @options.output
-@_method
+@method
 def envelope(
     job: Any, parameter: str | None, points: int | None, fc_toys: int | None, toys: int | None
 ) -> Any:
@@ -156,7 +138,7 @@ def envelope(
 @click.option("--rebuild", is_flag=True, help="Also build the envelope anew in each toy.")
 @options.toys(2000)
 @options.output
-@_method
+@method
 def bias(job: Any, penalties: list[str], rebuild: bool, **settings: Any) -> Any:
     """Measure the bias and the coverage of the signal strength, or of another parameter."""
     from hepgof.cli.arguments import number_or_word
@@ -183,7 +165,7 @@ def bias(job: Any, penalties: list[str], rebuild: bool, **settings: Any) -> Any:
 @click.option("--events", type=float, help="Scale the template to this many events.")
 @options.toys(0, "Average over this many toys from the template.")
 @options.output
-@_method
+@method
 def spurious(job: Any, masses: Any, **settings: Any) -> Any:
     """Measure the spurious signal of each --background.
 
@@ -224,7 +206,7 @@ def _across(job: Any, masses: Any, **settings: Any) -> Any:
     help="The kind of toys.  [default: weighted once plain ones run out; plain with --toys]",
 )
 @options.output
-@_method
+@method
 def significance(job: Any, masses: Any, toys: int | None, **settings: Any) -> Any:
     """Give the significance of an excess.
 
@@ -246,7 +228,7 @@ def significance(job: Any, masses: Any, toys: int | None, **settings: Any) -> An
 @click.option("--combine", is_flag=True, help="In a folder, combine the cards of one mass.")
 @options.toys(None, AUTOMATIC)
 @options.output
-@_method
+@method
 def limit(
     job: Any, masses: Any, each: bool, combine: bool, toys: int | None, **settings: Any
 ) -> Any:

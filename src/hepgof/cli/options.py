@@ -17,14 +17,19 @@ def _all(*decorators: Any) -> Callable[[Command], Command]:
     return apply
 
 
+running = _all(
+    click.option("--workers", type=int, help="Cores to use for toys.  [default: all]"),
+    click.option("--scheduler", metavar="ADDRESS", help="Run the toys on this Dask scheduler."),
+    click.option("--checkpoint", metavar="FILE", help="Keep finished toys here, and resume."),
+)
+
+
 def toys(default: int | None, text: str = "Number of toys.") -> Callable[[Command], Command]:
     """Return the option for the number of toys, with those for how they run."""
     return _all(
         click.option("--toys", type=int, default=default, help=text),
         click.option("--seed", type=int, default=0, help="Seed of the toys."),
-        click.option("--workers", type=int, help="Cores to use.  [default: all]"),
-        click.option("--scheduler", metavar="ADDRESS", help="Run the toys on this Dask scheduler."),
-        click.option("--checkpoint", metavar="FILE", help="Keep finished toys here, and resume."),
+        running,
     )
 
 

@@ -15,7 +15,8 @@ from hepgof.files import write_file
 @contextmanager
 def toy_options(options: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Take the seed and the options for running toys out of `options`."""
-    found = {name: options.pop(name) for name in ("seed", "workers", "checkpoint")}
+    names: list[str] = ["seed", "workers", "checkpoint"]
+    found = {name: options.pop(name) for name in names if name in options}
     if found["checkpoint"] is not None:
         check_file(found["checkpoint"])
     if (address := options.pop("scheduler")) is None:
@@ -70,10 +71,11 @@ def take_look(options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
     style, labels = options.pop("style"), {k: v for k, v in given.items() if v is not None}
     if style or labels:
         from hepgof.plot.catalogue import read_style
+        from hepgof.plot.drawing import Options
         from hepgof.plot.labels import check
 
         read_style(style)
-        check(labels, ["rebin"])
+        check(labels, Options.__annotations__)
     return style, labels
 
 
@@ -108,8 +110,8 @@ class Output:
         if self.plots:
             check_folder(self.plots)
 
-    def deliver(self, result: Any, steps: Any = ()) -> None:
-        """Print, save and draw `result`. The `steps` that led to it are printed and drawn."""
+    def deliver(self, result: Any, steps: Any = (), further: Any = ()) -> None:
+        """Print, save and draw `result`, between the `steps` that led to it and `further` ones."""
         from hepgof.saving import save
 
         # Each is tried whatever became of the others: the result may have taken hours.
@@ -117,12 +119,12 @@ class Output:
             if self.plots:
                 later.callback(self._draw, [*steps, result])
             if self.table:
-                later.callback(self._tabulate, result)
-            later.callback(self._print, result, steps)
+                later.callback(self._tabulate, [result, *further])
+            later.callback(self._print, result, steps, further)
             if self.path not in (None, "-"):
                 save(result, self.path)
 
-    def _print(self, result: Any, steps: Any) -> None:
+    def _print(self, result: Any, steps: Any, further: Any) -> None:
         from hepgof.saving import to_json
 
         for step in steps:
@@ -131,10 +133,13 @@ class Output:
             click.echo(to_json(result), nl=False)
         else:
             show(result)
+        for each in further:
+            show(each, err=self.as_json)
 
-    def _tabulate(self, result: Any) -> None:
+    def _tabulate(self, results: list[Any]) -> None:
         as_csv = Path(self.table).suffix == ".csv"
-        texts = [table.csv() if as_csv else table.latex() for table in result.tables()]
+        tables = [table for result in results for table in result.whole_tables()]
+        texts = [table.csv() if as_csv else table.latex() for table in tables]
         write_file(self.table, "\n".join(texts).encode())
 
     def _draw(self, results: list[Any]) -> None:

@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -10,32 +9,45 @@ import click
 import hepgof
 from hepgof.cli import options
 from hepgof.cli.output import check_report, files_in, show, take_look, toy_options
-from hepgof.errors import FitError, InputError
+from hepgof.errors import InputError
+from hepgof.tables import printable
 
-TOYS = 2000
-"""For the goodness of fit and the bias, as in their own functions."""
+SECTIONS = (
+    "gof",
+    "yields",
+    "validate",
+    "compatibility",
+    "bias",
+    "interval",
+    "contour",
+    "impacts",
+    "significance",
+    "limit",
+)
 
 
 @click.command()
 @options.model
-@options.toys(None, f"Number of toys.  [default: {TOYS}; for an order, until it is decided]")
+@options.toys(None, "Number of toys for each test.  [default: up to 2000, by the test]")
+@click.option("--skip", type=click.Choice(SECTIONS), multiple=True, help="A section to leave out.")
 @click.option("-o", "--output", default="report.html", metavar="FILE", help="The HTML file.")
 @click.option("--title", help="The heading.  [default: the inputs]")
 @options.look
-def report(output: str, title: str | None, toys: int | None, **given: Any) -> None:
+def report(output: str, title: str | None, toys: int | None, skip: list[str], **given: Any) -> None:
     """Run all that applies to the input, and write one HTML file.
 
-    Its figures (PDF) and tables (LaTeX) go into a folder beside it.
+    Its figures (PDF) and tables (LaTeX, CSV) go into a folder beside it.
     """
+    from hepgof.cli.survey import survey
     from hepgof.cli.transfer import take_job
 
     check_report(output, files_in(given))
     style, labels = take_look(given)
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
-        fixed = {"toys": TOYS if toys is None else toys}
-        job = take_job(given, toy_options=running | fixed, selection_toys=seeded)
-        results, concerns = _review(job, running)
+        job = take_job(given, toy_options=running, selection_toys=seeded)
+        results, concerns = survey(job, toys, skip, _announce)
+    _announce("Figures")
     try:
         hepgof.report(
             results,
@@ -54,32 +66,9 @@ def report(output: str, title: str | None, toys: int | None, **given: Any) -> No
     click.echo(f"Wrote {click.format_filename(output)}")
 
 
-def _review(job: Any, running: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """Return the results by section, and what could not be done."""
-    results = {f"Envelope of {name}": each for name, each in job.selections.items()}
-    if not all(each.members for each in results.values()):
-        return results, ["Without a background that describes the data, nothing further was run."]
-    model, concerns = job.model(), []
-    results["Goodness of fit"] = hepgof.gof(model, fixed=job.fixed, **job.toy_options)
-
-    def attempt(section: str, method: Callable[..., Any], **settings: Any) -> None:
-        try:
-            results[section] = method(model, fixed=job.fixed, **settings)
-        except (FitError, InputError) as error:
-            concerns.append(f"{section} could not be found: {error}.")
-
-    if model.poi is None or model.poi in job.fixed:
-        return results, concerns
-    if not job.is_model:
-        attempt(
-            "Bias", hepgof.bias_study, **job.toy_options | {"toys": max(job.toy_options["toys"], 2)}
-        )
-        if not model.blind.any():
-            attempt("Interval", hepgof.scan, **running)
-    if not job.is_model or model.blind.any():
-        attempt("Significance", hepgof.significance, **running)
-        attempt("Limit", hepgof.upper_limit, **running)
-    return results, concerns
+def _announce(section: str) -> None:
+    if sys.stderr.isatty():
+        click.echo(f"{printable(section)} ...", err=True)
 
 
 @click.command()

@@ -54,6 +54,10 @@ class Result(ABC):
     def tables(self) -> list[Table]:
         """Return the tables that show the result."""
 
+    def whole_tables(self) -> list[Table]:
+        """Return the `tables` for a file, with any rows that a screen is spared."""
+        return self.tables()
+
     def __repr__(self) -> str:
         return "\n\n".join(table.text() for table in self.tables())
 

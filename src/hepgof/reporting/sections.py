@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hepgof.errors import InputError
@@ -55,6 +55,7 @@ class Section:
 
     title: str
     result: Result
+    tables: list[Table]
     drawings: dict[str, Drawing]
     findings: list[Finding]
     folded: bool = False
@@ -64,13 +65,6 @@ class Section:
     def question(self) -> str | None:
         """What the result answers."""
         return QUESTIONS.get(type(self.result).__name__)
-
-    @property
-    def tables(self) -> list[Table]:
-        """Its own tables, and those of its parts."""
-        result = self.result
-        parts = result.selections.values() if isinstance(result, EnvelopeSelection) else ()
-        return [table for each in (result, *parts) for table in each.tables()]
 
 
 def sections_of(results: Any, options: Options) -> list[Section]:
@@ -82,7 +76,7 @@ def sections_of(results: Any, options: Options) -> list[Section]:
         raise InputError("a report needs results, such as those of gof or scan")
     titles = _distinct(map(str, results) if named else (r.tables()[0].title for r in listed))
     sections = [
-        Section(title, result, drawings, [*findings(result)])
+        Section(title, result, _tables(result), drawings, [*findings(result)])
         for title, result, drawings in zip(
             titles, listed, figures_of(listed, **options), strict=True
         )
@@ -91,12 +85,13 @@ def sections_of(results: Any, options: Options) -> list[Section]:
         for fit in (s for s in sections if s.result is getattr(test.result, "fit", None)):
             _share(test, fit)
     _fold([each for each in sections if isinstance(each.result, EnvelopeSelection)])
+    _tell_apart(sections)
     return sections
 
 
 def kind_of(title: str) -> str:
     """Return what the figures of a series share, such as "fit" of "fit in SR"."""
-    return re.split(" in | of ", title)[0]
+    return re.split(r" in | of | \(", title)[0]
 
 
 def _distinct(titles: Iterable[str]) -> list[str]:
@@ -106,6 +101,25 @@ def _distinct(titles: Iterable[str]) -> list[str]:
         seen[title] += 1
         found.append(title + f" ({seen[title]})" * (seen[title] > 1))
     return found
+
+
+def _tables(result: Result) -> list[Table]:
+    parts = result.selections.values() if isinstance(result, EnvelopeSelection) else ()
+    return [table for each in (result, *parts) for table in each.whole_tables()]
+
+
+def _tell_apart(sections: list[Section]) -> None:
+    """Add the section to a title that tables or figures have in several."""
+    tables = Counter(title for s in sections for title in {each.title for each in s.tables})
+    figures = Counter(title for s in sections for title in s.drawings)
+
+    def own(title: str, section: Section, counts: Counter[str]) -> str:
+        shared = counts[title] > 1 and title != section.title
+        return title + f" ({section.title})" * shared
+
+    for s in sections:
+        s.tables = [replace(each, title=own(each.title, s, tables)) for each in s.tables]
+        s.drawings = {own(title, s, figures): each for title, each in s.drawings.items()}
 
 
 def _share(test: Section, fit: Section) -> None:

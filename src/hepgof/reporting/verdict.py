@@ -6,12 +6,16 @@ from typing import Any, Literal, NamedTuple
 from hepgof.errors import FitError, InputError
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
+from hepgof.methods.contours.result import ContourResult
 from hepgof.methods.fit import FitResult
 from hepgof.methods.fit_many import ManyFits
 from hepgof.methods.gof.outliers import ManyRejections, Rejection
 from hepgof.methods.gof.result import TOO_GOOD, UNTESTED, GofResult
+from hepgof.methods.impacts.result import Impacts
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
+from hepgof.methods.regions.compatible import Compatibility
+from hepgof.methods.regions.validated import Validation
 from hepgof.methods.search.limit import HypothesisTest, Limit
 from hepgof.methods.search.limit_table import LimitTable
 from hepgof.methods.search.mass_scan_result import MassScan
@@ -24,6 +28,8 @@ from hepgof.tables import interval, listed, measured, number, rounded
 
 THRESHOLD = 0.05
 LARGE_PULL = 2.0
+LEADING, TIGHT = 10, 0.5
+"""A nuisance that matters, and that the data constrain so far, may be modelled too simply."""
 
 
 class Finding(NamedTuple):
@@ -80,6 +86,13 @@ def _failures(result: Any) -> Iterable[tuple[str, str]]:
         case ScanResult():
             members = {name: each.reason for name, each in result.members.items() if each.reason}
             return (members | result.failures).items()
+        case Impacts():
+            return result.failures.items()
+        case Validation():
+            regions = result.channels.items()
+            return [
+                (name, f"{r.failed} toys could not be fitted") for name, r in regions if r.failed
+            ]
         case LimitTable():
             return [(row.name, row.reason) for row in result.rows if row.reason]
         case MassScan():
@@ -119,6 +132,14 @@ def _conclusions(result: Any) -> Iterator[Finding]:
             yield from _of_significance(result)
         case Limit():
             yield _of_limit(result)
+        case Validation():
+            yield _of_validation(result)
+        case Compatibility():
+            yield _of_compatibility(result)
+        case Impacts():
+            yield from _of_impacts(result)
+        case ContourResult():
+            yield from _of_contour(result)
         case LimitTable():
             yield _of_limits(result)
         case HypothesisTest():
@@ -206,6 +227,65 @@ def _of_limits(result: LimitTable) -> Finding:
         return Finding("result", f"{expected} {among} are expected to be excluded {level}.")
     excluded = sum(bool(row.excluded) for row in result.rows)
     return Finding("result", f"{excluded} {among} are excluded {level}, with {expected} expected.")
+
+
+def _of_validation(result: Validation) -> Finding:
+    if result.worst is None:
+        return Finding("result", "No region can be tested; the table says why.")
+    if result.pvalue is None:
+        return Finding("look", "The regions have no p-value from toys.")
+    pvalue = f"p = {result.pvalue:.2g}" + " for all regions together" * (len(result.channels) > 1)
+    if result.pvalue > THRESHOLD:
+        return Finding("passed", f"What is left out agrees with the rest: {pvalue}.")
+    return Finding("look", f"{result.worst} disagrees most with the rest: {pvalue}.")
+
+
+def _of_compatibility(result: Compatibility) -> Finding:
+    pvalue = result.asymptotic_pvalue if result.pvalue is None else result.pvalue
+    if pvalue is None:
+        return Finding("look", f"The compatibility needs toys: {result.reason}.")
+    verb = "agree" if pvalue > THRESHOLD else "disagree"
+    about = (
+        f"with {result.parameter} = {result.common:g}" if result.fixed else f"on {result.parameter}"
+    )
+    return _check(pvalue > THRESHOLD, f"The channels {verb} {about}: p = {pvalue:.2g}.")
+
+
+def _of_impacts(result: Impacts) -> Iterator[Finding]:
+    sentences = []
+    if parts := result.breakdown:
+        total = sum(parts.total) / 2
+        sizes = {"statistical": parts.statistical, "systematic": parts.systematic}
+        sizes["from the choice of function"] = parts.choice
+        shares = (f"{rounded(sum(x) / 2, total)} {name}" for name, x in sizes.items() if any(x))
+        whole = f"The uncertainty of {result.parameter} is {rounded(total, total)}"
+        sentences += [f"{whole}: {', '.join(shares)}."]
+    if leading := [row for row in result.nuisances[:3] if row.size]:
+        sizes_of = (f"{row.name} ({row.size:.2g})" for row in leading)
+        sentences += [f"It is moved most by {', '.join(sizes_of)}."]
+    if sentences:
+        yield Finding("result", " ".join(sentences))
+    tight = [
+        f"{row.name} ({row.constraint:.2f})"
+        for row in result.nuisances[:LEADING]
+        if row.constraint is not None and row.constraint < TIGHT
+    ]
+    if tight:
+        text = f"Among the {LEADING} leading nuisances, constrained to under half their width"
+        yield Finding("look", f"{text}: {listed(tight)}.")
+
+
+def _of_contour(result: ContourResult) -> Iterator[Finding]:
+    first = result.outlines[0]
+    extents = " and ".join(
+        f"{name} within {interval((low, high))}"
+        for name, (low, high) in zip(result.parameters, first.extent.T.tolist(), strict=True)
+    )
+    yield Finding("result", f"The joint {first.cl:.0%} region has {extents}.")
+    if result.caveat:
+        yield Finding("look", result.caveat.rstrip(".") + ".")
+    if failed := sum(len(each.failed) for each in result.outlines):
+        yield Finding("look", f"{failed} fits along the contours failed.")
 
 
 def _of_gof(result: GofResult) -> Iterator[Finding]:

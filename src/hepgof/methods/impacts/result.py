@@ -104,14 +104,21 @@ class Impacts(Result):
 
     def tables(self) -> list[Table]:
         """Return the leading nuisances, the parts of the uncertainty, and what failed."""
+        return self._tables(SHOWN)
+
+    def whole_tables(self) -> list[Table]:
+        """Return the `tables` with every nuisance."""
+        return self._tables(len(self.rows))
+
+    def _tables(self, shown: int) -> list[Table]:
         total = self.breakdown.total if self.breakdown else None
         error = sum(total) / 2 if total else max((row.size for row in self.rows), default=None)
-        tables = [self._ranking(error)]
+        tables = [self._ranking(error, shown)]
         if self.breakdown:
             tables.append(self.breakdown.table(error))
         return tables + [failure_table(self.failures)] * bool(self.failures)
 
-    def _ranking(self, error: float | None) -> Table:
+    def _ranking(self, error: float | None, shown: int) -> Table:
         def shift(value: float | None) -> str:
             # Most impacts are a small share of the error, so they get one more digit.
             text = rounded(value, error and error / 10)
@@ -125,13 +132,13 @@ class Impacts(Result):
                 *(rounded(each, 0.1) for each in (row.pull, row.constraint)),
                 row.remark,
             )
-            for row in ranked[:SHOWN]
+            for row in ranked[:shown]
         ]
         value = f"{self.parameter} = {rounded(self.best, error)}"
         if self.breakdown:
             value += " -{} +{}".format(*(rounded(each, error) for each in self.breakdown.total))
         notes = [] if ranked else ["The model has no floating nuisance."]
-        if rest := ranked[SHOWN:]:
+        if rest := ranked[shown:]:
             notes.append(f"{len(rest)} more, of at most {rounded(rest[0].size, rest[0].size)}.")
         columns = "nuisance", "up", "down", "pre-fit up", "pre-fit down", "pull", "constraint", ""
         title = f"{'Expected impacts' if self.expected else 'Impacts'} on {self.parameter}"

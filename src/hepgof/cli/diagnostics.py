@@ -1,0 +1,130 @@
+"""The commands that say what a fit found, where it fails and what drives it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+import hepgof
+from hepgof.cli import options
+from hepgof.cli.method import method
+from hepgof.cli.options import Command
+from hepgof.errors import InputError
+
+_asimov = click.option(
+    "--asimov", is_flag=True, help="Use the data that are expected with each strength at 1."
+)
+_parameter = click.option("--parameter", help="Which one.  [default: the parameter of interest]")
+
+
+def _windows(text: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--window", "spans", type=(float, float), multiple=True, metavar="LOW HIGH", help=text
+    )
+
+
+def _groups(members: str, text: str) -> Callable[[Command], Command]:
+    return click.option("--group", "groups", multiple=True, metavar=f"NAME={members}", help=text)
+
+
+@click.command()
+@options.model
+@_windows("Give the yields in the bins that overlap this range.")
+@_asimov
+@options.running
+@options.output
+@method
+def fit(job: Any, spans: Any, asimov: bool) -> Any:
+    """Fit the model, and give its parameters and yields."""
+    from hepgof.cli.survey import yields_of
+
+    result = hepgof.fit(job.asimov() if asimov else job.model(), fixed=job.fixed)
+    return [result, *yields_of(result, [*spans] or None).values()]
+
+
+@click.command()
+@options.model
+@click.option("--region", "regions", multiple=True, metavar="CHANNEL", help="One to leave out.")
+@_windows("A range to leave out: of each --region, or else of every channel.")
+@options.toys(1000)
+@options.output
+@method
+def validate(job: Any, regions: Any, spans: Any, toys: int) -> Any:
+    """Predict regions from a fit without them.
+
+    By default each channel is left out in turn, which shows the one that spoils a fit.
+    """
+    model = job.model()
+    left_out = {name: [*spans] for name in regions or model.channels} if spans else [*regions]
+    return hepgof.validate(model, left_out or None, toys=toys, fixed=job.fixed, **job.toy_options)
+
+
+@click.command()
+@options.model
+@_parameter
+@_groups("CHANNELS", "Channels that share a value: names or regular expressions.")
+@click.option("--unbounded", is_flag=True, help="Ignore the parameter's range, to see deficits.")
+@options.toys(1000)
+@options.output
+@method
+def compatibility(job: Any, groups: Any, unbounded: bool, **settings: Any) -> Any:
+    """Test one strength for each channel against a common one."""
+    from hepgof.cli.arguments import read_groups
+
+    return hepgof.compatibility(
+        job.model(),
+        groups=read_groups(groups),
+        bounds=(-math.inf, math.inf) if unbounded else None,
+        fixed=job.fixed,
+        **settings,
+        **job.toy_options,
+    )
+
+
+@click.command()
+@options.model
+@_parameter
+@_groups("NUISANCES", "As in 'jets=JER,JES*'.  [default: the datacard's groups]")
+@_asimov
+@click.option("--bounded", is_flag=True, help="Keep the strength's bounds, as Combine does.")
+@options.running
+@options.output
+@method
+def impacts(job: Any, groups: Any, asimov: bool, **settings: Any) -> Any:
+    """Rank the nuisances, and split the uncertainty by group.
+
+    If the signal is blind, it gives what --asimov does.
+    """
+    from hepgof.cli.arguments import read_groups
+
+    model = job.asimov() if asimov else job.model()
+    return hepgof.impacts(model, groups=read_groups(groups), fixed=job.fixed, **settings)
+
+
+@click.command()
+@options.model
+@click.option(
+    "--parameters",
+    type=(str, str),
+    metavar="FIRST SECOND",
+    help="The two to show.  [default: the parameters of interest]",
+)
+@click.option("--cl", type=float, multiple=True, help="A confidence level.  [default: 68%, 95%]")
+@_asimov
+@options.running
+@options.output
+@method
+def contour(job: Any, parameters: Any, cl: Any, asimov: bool) -> Any:
+    """Trace the confidence regions of two parameters.
+
+    Two strengths come from --poi in a datacard, or from signals with names, as in
+    --signal ggH=h.root:ggH --signal VBF=h.root:VBF.
+    """
+    model = job.asimov() if asimov else job.model()
+    if parameters is None and len(model.pois) != 2:
+        raise InputError(
+            f"the model has {len(model.pois)} parameter(s) of interest: give --parameters FIRST "
+            "SECOND, or two strengths with --poi NAME=PROCESSES or --signal NAME=SIGNAL"
+        )
+    return hepgof.contour(model, parameters, fixed=job.fixed, **({"cl": cl} if cl else {}))
