@@ -1,11 +1,10 @@
 """How far each nuisance moves a parameter."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from hepgof.arrays import Bools, Floats, Ints
+from hepgof.arrays import Bools
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError
 from hepgof.fitting.covariance import rough_error
@@ -13,23 +12,23 @@ from hepgof.fitting.minimise import AGREEMENT
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.methods.asimov import asimov
 from hepgof.methods.fit import describe
+from hepgof.methods.impacts.bounds import lift_bounds
 from hepgof.methods.impacts.nuisances import Groups, find_groups, find_nuisances
 from hepgof.methods.impacts.refits import Refits
 from hepgof.methods.impacts.result import Impact, Impacts
+from hepgof.methods.impacts.shifts import shift_each
 from hepgof.methods.intervals.breakdown import RISE, break_down
 from hepgof.methods.intervals.calibration import has_few_events
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.intervals.result import Breakdown
 from hepgof.methods.measured import measured, released
 from hepgof.methods.result import provenance
-from hepgof.methods.uncertainties import Uncertainties
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
 from hepgof.toys.runner import check_flags
 
 CHOICE = "choice of function"
-SHIFTS = "down", "up", "pre-fit down", "pre-fit up"
 
 MAX_ROUNDS = 10
 """Each round starts from a lower minimum than the last, and a second is rare."""
@@ -69,7 +68,8 @@ def impacts(
         A list makes a group of each text. By default the groups are a datacard's own.
     bounded
         Whether a strength keeps its bounds, as in cabinetry and Combine. By default one that
-        lies within an error of the best value is lifted, since it would cut the shifts off.
+        the 68% interval reaches is lifted, since it would cut the shifts off, unless the
+        strength then falls until an empty bin expects nothing.
     blind
         As for `fit`. If the signal is blind, the impacts are those on Asimov data with a
         strength of 1.
@@ -92,16 +92,15 @@ def impacts(
         notes.append(f"the signal is blind, so these are expected for {' = '.join(hidden)} = 1")
     problem, column = released(problem, name, fixed)
     record = fit_observed(problem)
-    if not bounded and (wider := _lifted(problem, record, column)):
-        low, high = (bound[column] for bound in problem.limits[:2])
-        notes.append(f"{name} may leave its range [{low:g}, {high:g}], which would cut off shifts")
-        problem, record = wider, fit_observed(wider, start=record.point)
+    if not bounded:
+        problem, record, lifted = lift_bounds(problem, record, column)
+        notes += lifted
 
     for _ in range(MAX_ROUNDS):
         nuisances = find_nuisances(problem, record.point, column)
         masks = find_groups(problem, nuisances, groups)
         refits = Refits(problem, record, column)
-        rows, failures = _rank(refits, record, nuisances.nonzero()[0])
+        rows, failures = shift_each(refits, record, nuisances.nonzero()[0])
         if refits.lowest[1] > -AGREEMENT:
             break
         record = fit_observed(problem, start=refits.lowest[0])
@@ -129,72 +128,6 @@ def impacts(
             "impacts", given, parameter=name, groups=members, bounded=bool(bounded)
         ),
     )
-
-
-def _lifted(problem: Problem, record: ObservedFit, column: int) -> Problem | None:
-    """Return the model without a strength's bounds that are within an error of its value."""
-    spec, best = problem.specs[column], record.point[column]
-    # The range of a peak's position is where it is looked for.
-    if spec.name not in problem.pois or spec.stride < math.inf:
-        return None
-    error = rough_error(problem, record, column)
-    low = -math.inf if best - error < spec.low else spec.low
-    high = math.inf if best + error > spec.high else spec.high
-    return None if (low, high) == (spec.low, spec.high) else problem.within(spec.name, low, high)
-
-
-def _rank(
-    refits: Refits, record: ObservedFit, columns: Ints
-) -> tuple[list[Impact], dict[str, str]]:
-    """Return the row of each nuisance in `columns`, and why any shift is missing."""
-    problem, values = refits.problem, record.point[columns]
-    names = [problem.specs[i].name for i in columns]
-    quoted = Uncertainties(problem, record, {}).every_error if names else {}
-    errors = np.array([quoted[name] for name in names], dtype=np.float64)
-    centres, widths, sides = (each[columns] for each in _constraints(problem))
-    wanted = values[:, None] + np.hstack([np.outer(errors, [-1, 1]), sides])
-    if (profiled := np.isnan(errors) | refits.resting[columns]).any():
-        wanted[profiled, :2] = refits.one_sigma(columns[profiled])
-        errors[profiled] = abs(wanted[:, :2] - values[:, None])[profiled].max(axis=1)
-    positions = np.clip(wanted, *(bound[columns, None] for bound in problem.limits[:2]))
-
-    shifts = np.where(positions == values[:, None], 0.0, np.nan)
-    row, side = (np.isnan(shifts) & ~np.isnan(positions)).nonzero()
-    found = refits(columns[row], positions[row, side])
-    good = found.converged & np.isfinite(found.rise)
-    shifts[row[good], side[good]] = found.value[good] - record.point[refits.column]
-
-    failures = {
-        f"{names[i]}, {SHIFTS[k]}": "its profile was not found to rise by 1"
-        for i, k in np.argwhere(np.isnan(positions[:, :2]))
-    }
-    for i, k, rise in zip(row[~good], side[~good], found.rise[~good], strict=True):
-        cause = "the data are impossible" if np.isinf(rise) else "the fit did not converge"
-        failures[f"{names[i]}, {SHIFTS[k]}"] = f"{cause} at {positions[i, k]:.6g}"
-    remarks = np.select(
-        [
-            np.isnan(shifts[:, :2]).any(axis=1),
-            refits.resting[columns],
-            profiled,
-            (abs(wanted - positions) > 0)[:, :2].any(axis=1),
-        ],
-        ["not fitted", "rests at a bound", "error from its profile", "held at a bound"],
-        "",
-    )
-    table = np.column_stack(
-        [shifts[:, [1, 0, 3, 2]], values, errors, (values - centres) / widths, errors / widths]
-    )
-    numbers = np.where(np.isnan(table), None, table).tolist()  # type: ignore[call-overload]
-    rows = zip(names, numbers, remarks.tolist(), strict=True)
-    return [Impact(name, "nuisance", *(*own, remark)) for name, own, remark in rows], failures
-
-
-def _constraints(problem: Problem) -> tuple[Floats, Floats, Floats]:
-    """Return the centre, the width and the steps down and up of each entry; NaN if it is free."""
-    own, table = problem.constraints, np.full((4, problem.start.size), np.nan)
-    below, above = (np.where(own.poisson, own.widths, each) for each in (own.size, own.above))
-    table[:, own.columns] = own.centres, own.widths, -below, above
-    return table[0], table[1], table[2:].T
 
 
 def _split(

@@ -22,13 +22,16 @@ BATCH = 256
 FLAT = 1e4
 """A profile that has not risen by 1 after this many errors with all else held never will."""
 
+INSIDE = 1 - 1e-4
+"""A search that ends at an edge brackets it far more tightly, so this share of the way is safe."""
+
 
 class Refitted(NamedTuple):
-    """For each refit: the measured parameter, the rise over the best fit, and if it converged."""
+    """For each refit: the measured parameter, the rise over the best fit, and if it is sound."""
 
     value: Floats
     rise: Floats
-    converged: Bools
+    sound: Bools
 
 
 class Refits:
@@ -54,13 +57,17 @@ class Refits:
         except np.linalg.LinAlgError:
             self._curvature = None
 
-    def __call__(self, columns: Ints, positions: Floats) -> Refitted:
-        """Profile with each of `columns` in turn held at its position."""
-        size, step = columns.size, (TOGETHER if self.problem.large else BATCH) - 1
-        found = Refitted(np.empty(size), np.empty(size), np.empty(size, dtype=bool))
-        for rows in (slice(i, i + step) for i in range(0, size, step)):
-            for whole, part in zip(found, self._batch(columns[rows], positions[rows]), strict=True):
-                whole[rows] = part
+    def around(self, columns: Ints, positions: Floats) -> Refitted:
+        """Profile with each of `columns` held at each position in its row, but for a NaN."""
+        stays = positions == self.point[columns, None]
+        value, rise = (np.where(stays, each, np.nan) for each in (self.point[self.column], 0))
+        found, wanted = Refitted(value, rise, stays), np.argwhere(~stays & ~np.isnan(positions))
+        step = (TOGETHER if self.problem.large else BATCH) - 1
+        for first in range(0, len(wanted), step):
+            row, side = wanted[first : first + step].T
+            batch = self._batch(columns[row], positions[row, side])
+            for whole, part in zip(found, batch, strict=True):
+                whole[row, side] = part
         return found
 
     def _batch(self, columns: Ints, positions: Floats) -> Refitted:
@@ -71,7 +78,8 @@ class Refits:
         rises = found.total - self.floor
         if rises[lowest := np.nanargmin(rises)] < self.lowest[1]:
             self.lowest = found.values[lowest], float(rises[lowest])
-        return Refitted(found.values[1:, self.column], rises[1:], found.converged[1:])
+        sound = found.converged & np.isfinite(rises)
+        return Refitted(found.values[1:, self.column], rises[1:], sound[1:])
 
     def _starts(self, columns: Ints, positions: Floats) -> Floats:
         own, (low, high, _) = (np.arange(columns.size), columns), self.problem.limits
@@ -85,13 +93,13 @@ class Refits:
         return starts
 
     def one_sigma(self, columns: Ints) -> Floats:
-        """Return where each column's profile rises by 1, or meets a bound: ``(columns, 2)``.
+        """Return where each column's profile rises by 1, above and below; NaN if not found.
 
-        An end that cannot be found is NaN.
+        A bound that comes first stands in, and so does the edge of the possible values.
         """
         alone = np.sqrt(2 / np.maximum(self._local.diagonal()[0, columns], 1e-100))
         typical = np.maximum(abs(self.point), self.problem.units)[columns]
-        steps = np.outer(np.minimum(alone, typical), [-1, 1]).ravel()
+        steps = np.outer(np.minimum(alone, typical), [1, -1]).ravel()
         both = columns.repeat(2)
         low, high = (bound[both] for bound in self.problem.limits[:2])
         sound = np.ones(both.size, dtype=bool)
@@ -99,13 +107,13 @@ class Refits:
         def miss(rows: Ints, distances: Floats) -> Floats:
             wanted = self.point[both[rows]] + distances * steps[rows]
             positions = np.clip(wanted, low[rows], high[rows])
-            found = self(both[rows], positions)
-            sound[rows] = found.converged | np.isinf(found.rise)
-            excess = np.sqrt(np.maximum(found.rise, 0)) - 1
-            # A bound that comes first counts as the root.
+            found = self.around(both[rows], positions[:, None])
+            sound[rows] = (found.sound | np.isinf(found.rise))[:, 0]
+            excess = np.sqrt(np.maximum(found.rise[:, 0], 0)) - 1
             return np.where((positions != wanted) & (excess < 0), 0, excess)
 
         ones = np.ones(both.size)
         roots = find_roots(miss, 0 * ones, -ones, ones, (0, FLAT), 1e-4)
-        ends = np.clip(self.point[both] + roots.position * steps, low, high)
+        distances = roots.position * np.where(roots.at_bound, INSIDE, 1)
+        ends = np.clip(self.point[both] + distances * steps, low, high)
         return np.where(roots.found & sound & (roots.position < FLAT), ends, np.nan).reshape(-1, 2)
