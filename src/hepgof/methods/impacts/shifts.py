@@ -36,11 +36,13 @@ def shift_each(
             whole[profiled, :2] = part
 
     shifts = np.where(found.sound, found.value - record.point[refits.column], np.nan)
+    stopped = np.isin(found.value, [bound[refits.column] for bound in problem.limits[:2]])
     remarks = {
         "not fitted": ~found.sound[:, :2].all(axis=1),
         "rests at a bound": refits.resting[columns],
         "error from its profile": profiled,
         "held at a bound": (positions != wanted)[:, :2].any(axis=1),
+        "a shift ends at a bound": (stopped & (shifts != 0)).any(axis=1),
     }
     table = np.column_stack([shifts, values, errors, (values - centres) / widths, errors / widths])
     cells = table.astype(object)
