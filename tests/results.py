@@ -44,6 +44,7 @@ OTHERS = {
     ),
     "envelope": lambda: hepgof.build_envelope(falling(20), [Bernstein, Exponential], toys=0),
     "scan": lambda: hepgof.scan(envelope(), 30),
+    "impacts": lambda: hepgof.impacts(every_modifier(), groups={"all": "*"}),
     "spurious": lambda: hepgof.spurious_signal(
         falling(20, seed=None), [Exponential(), PowerLaw()], signal=PEAK, masses=[120, 130]
     ),

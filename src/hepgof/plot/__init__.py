@@ -15,6 +15,7 @@ from hepgof.plot.labels import Labels
 from hepgof.plot.limit_table import limit_table
 from hepgof.plot.maps import factor, residuals
 from hepgof.plot.projections import projection
+from hepgof.plot.ranking import breakdown, ranking
 from hepgof.plot.spectra import cumulatives, fit, members, orders
 from hepgof.plot.studies import bias, bias_matrix, coverage, nuisances, spurious
 
@@ -22,6 +23,7 @@ __all__ = [
     "Labels",
     "bias",
     "bias_matrix",
+    "breakdown",
     "comparison",
     "coverage",
     "cumulatives",
@@ -39,6 +41,7 @@ __all__ = [
     "orders",
     "projection",
     "pvalues",
+    "ranking",
     "residuals",
     "scan",
     "significance",

@@ -85,3 +85,12 @@ NUISANCES = (
     "The nuisances that the fit moves most, in units of their constraints. A bar shorter than "
     "the dark band means that the data constrain that nuisance."
 )
+RANKING = (
+    "The nuisances that move {parameter} most. Boxes are its shifts when one of them "
+    "is held an error above or below its fitted value: filled for the error after the fit, open "
+    "for that before. Points, on the second axis, are the pulls with their errors."
+)
+BREAKDOWN = (
+    "The parts of the 68% interval of {parameter}. Statistical, choice and systematic add in "
+    "quadrature to the total. A group's part is what freezing it alone removes."
+)

@@ -17,6 +17,7 @@ from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.methods.fit import ChannelFit, FitResult
 from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
+from hepgof.methods.impacts.result import Impacts
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
 from hepgof.methods.search.limit import Limit
@@ -39,6 +40,7 @@ from hepgof.plot import (
 from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing, Options
 from hepgof.plot.labels import check
 from hepgof.plot.limit_table import drawings as table_drawings
+from hepgof.plot.ranking import breakdown, ranking
 from hepgof.plot.view import fit_of
 
 MOST_CHANNELS = 12
@@ -147,6 +149,13 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                         BINNED,
                     ),
                 )
+        case Impacts():
+            if result.nuisances:
+                caption = captions.RANKING.format(parameter=result.parameter)
+                yield "ranking", Drawing(partial(ranking, result), caption)
+            if result.breakdown:
+                caption = captions.BREAKDOWN.format(parameter=result.parameter)
+                yield "breakdown", Drawing(partial(breakdown, result), caption)
         case BiasStudy():
             yield "bias", Drawing(partial(studies.bias, result), captions.BIAS)
             yield "coverage", Drawing(partial(studies.coverage, result), captions.COVERAGE)
