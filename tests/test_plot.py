@@ -56,7 +56,8 @@ def test_the_fit_shows_the_visible_data_and_the_calibrated_residuals():
 def test_the_scan_shows_each_member_and_the_interval():
     scan = result("scan")
     ax = plot.scan(scan)
-    assert [line.get_label() for line in ax.lines] == ["Envelope", *scan.curves]
+    names = {line.get_label().removesuffix(" (off scale)") for line in ax.lines}
+    assert names == {"Envelope", *scan.curves}
     band = ax.patches[-1]
     assert (band.get_x(), band.get_x() + band.get_width()) == pytest.approx(scan.interval())
 

@@ -61,7 +61,7 @@ def test_the_maps_hold_the_factor_and_the_residuals_of_the_visible_bins(tested):
 def test_a_stack_adds_up_to_the_fit_over_the_same_bins_as_the_data(tested, axis, at):
     other = int(axis in (0, "x"))
     kept = SHOWN & (at is None or np.floor((X, Y)[other]) == np.floor(at))
-    ax = plot.projection(tested, axis=axis, at=at)
+    ax = plot.stack(tested, axis=axis, at=at)
     tops = {each.get_label(): each.get_data().values for each in ax.patches[:3]}
     expected = tested.fit.channels["pass"].expected.reshape(X.shape)
     assert tops["Known"] == pytest.approx((KNOWN * kept).sum(other))
@@ -101,8 +101,8 @@ def test_what_cannot_be_drawn_is_refused(tested):
     with pytest.raises(InputError, match="no transfer factor"):
         plot.factor(tested, "fail")
     with pytest.raises(InputError, match="axis"):
-        plot.projection(tested, axis="z")
+        plot.stack(tested, axis="z")
     with pytest.raises(InputError, match="outside y"):
-        plot.projection(tested, at=3)
+        plot.stack(tested, at=3)
     with pytest.raises(InputError, match="two axes"):
         plot.residuals(hepgof.fit(([9, 9], [0, 1, 2]), ([8, 9], [0, 1, 2])))

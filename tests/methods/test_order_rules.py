@@ -146,7 +146,9 @@ def test_what_cannot_be_fitted_is_a_row(tmp_path):
     assert [step.order for step in found.steps if "axis above 0" in step.reason] == [0, 3]
     hepgof.save(found, tmp_path / "order.json")
     assert str(hepgof.load(tmp_path / "order.json")) == str(found)
-    assert len(hepgof.plot.orders(found).get_legend().texts) == len(rest.steps) + 1
+    legends = (hepgof.plot.orders(each).get_legend().texts for each in (found, rest))
+    ours, theirs = ([name.get_text() for name in each] for each in legends)
+    assert ours == theirs
 
     envelope = hepgof.build_envelope(data, [PowerLaw, Exponential], toys=0)
     assert "Exponential(1)" in envelope.members

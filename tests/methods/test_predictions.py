@@ -71,7 +71,7 @@ def test_a_negative_factor_is_stated_and_drawn_below_zero():
         hepgof.transfer_factor(*data, factor=Polynomial(0), background=(known, None))
     )
     assert any("negative in 4 bin" in note for note in result.notes)
-    ax = hepgof.plot.projection(result)
+    ax = hepgof.plot.stack(result)
     ends = {each.get_label(): each.get_data().values[0] for each in ax.patches}
     wanted = {"Data-driven (negative)": -20, "W": 50, "top": 150, "Prediction": 130}
     assert ends == pytest.approx(wanted, abs=0.05)

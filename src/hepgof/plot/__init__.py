@@ -14,9 +14,12 @@ from hepgof.plot.inference import limit, limits, local_pvalues, scan
 from hepgof.plot.labels import Labels
 from hepgof.plot.limit_table import limit_table
 from hepgof.plot.maps import factor, residuals
-from hepgof.plot.projections import projection
+from hepgof.plot.matrices import correlations
 from hepgof.plot.ranking import breakdown, ranking
+from hepgof.plot.signals import subtracted, weighted_sum
 from hepgof.plot.spectra import cumulatives, fit, members, orders
+from hepgof.plot.stacks import stack, summary
+from hepgof.plot.stacks import stack as projection  # noqa: F401
 from hepgof.plot.studies import bias, bias_matrix, coverage, nuisances, spurious
 
 __all__ = [
@@ -25,6 +28,7 @@ __all__ = [
     "bias_matrix",
     "breakdown",
     "comparison",
+    "correlations",
     "coverage",
     "cumulatives",
     "factor",
@@ -39,12 +43,15 @@ __all__ = [
     "nuisances",
     "order_grid",
     "orders",
-    "projection",
     "pvalues",
     "ranking",
     "residuals",
     "scan",
     "significance",
     "spurious",
+    "stack",
     "step",
+    "subtracted",
+    "summary",
+    "weighted_sum",
 ]

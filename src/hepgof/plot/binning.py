@@ -34,20 +34,32 @@ def merged(edges: Floats, rebin: Rebin, cuts: Indices | None = None) -> Indices:
     wanted = as_floats(rebin, "rebin")
     if wanted.ndim != 1 or wanted.size < 2 or not (np.diff(wanted) > 0).all():
         raise InputError(f"rebin must be a whole number above 0 or rising edges, not {rebin!r}")
-    nearest = np.searchsorted((edges[1:] + edges[:-1]) / 2, wanted)
-    off = abs(edges[nearest] - wanted) > SLACK * np.diff(edges).min()
+    found = nearest(edges, wanted)
+    off = abs(edges[found] - wanted) > SLACK * np.diff(edges).min()
     if off.any():
         raise InputError(
             f"rebin has an edge at {wanted[off][0]:g}, which the bins do not; "
-            f"their nearest is {edges[nearest][off][0]:g}"
+            f"their nearest is {edges[found][off][0]:g}"
         )
-    return np.unique(nearest)
+    return np.unique(found)
+
+
+def nearest(edges: Floats, wanted: Floats) -> Indices:
+    """Return the position of the edge that is nearest to each of some values."""
+    return np.searchsorted((edges[1:] + edges[:-1]) / 2, wanted)
 
 
 def slots(cuts: Indices, size: int) -> Indices:
     """Return the merged bin of each of `size` bins, or -1 if it is in none."""
     found = np.searchsorted(cuts, np.arange(size), side="right") - 1
     return np.where(found < cuts.size - 1, found, -1)
+
+
+def sorted_into(cuts: Indices, used: Bools, blind: Bools) -> tuple[Indices, Bools, Bools]:
+    """Return the `slots`, and which merged bins have data and which are blind."""
+    drawn, every = slots(cuts, used.size), np.arange(cuts.size - 1)
+    hidden = np.isin(every, drawn[blind])
+    return drawn, np.isin(every, drawn[used]) & ~hidden, hidden
 
 
 def event_cuts(blind: Bools) -> Indices:

@@ -68,9 +68,28 @@ FIT = (
     "The data in {channel}, and the fit with its uncertainty. The residuals below are in standard "
     "deviations, and should scatter about 0 without a pattern."
 )
-STACK = (
-    "The data in {channel} over the fitted samples, with the uncertainty of their sum hatched. "
-    "Below is the ratio of the data to that sum."
+STACK = "The data in {channel} over the fitted samples, with the uncertainty of their sum hatched. "
+OF_RATIO = "Below is the ratio of the data to that sum."
+OF_RESIDUALS = "The residuals below are in standard deviations, and should scatter about 0."
+SUMMARY_BEFORE = (
+    "The total of each channel at the nominal parameters, with the uncertainty from the "
+    "constraints hatched. Points outside that band are what the fit has to absorb."
+)
+SUMMARY = (
+    "The total of each channel after the fit, with its uncertainty hatched. A point far from 1 "
+    "below is a region whose yield the fit could not match."
+)
+SUBTRACTED = (
+    "The data in {channel} less the fitted background, with the fitted signal. The bands are the "
+    "uncertainty of the background, the choice of function included."
+)
+WEIGHTED_SUM = (
+    "All categories added, each weighted by its S/(S+B) near the peak, and below without the "
+    "background. The weights serve only this picture: the fit treats each category on its own."
+)
+CORRELATIONS = (
+    "The correlations of the fitted parameters, without those of single bins. The data cannot "
+    "tell apart two parameters with a number near 1 or -1."
 )
 FACTOR = "The fitted ratio of the data-driven background in {channel} to that in its fail region."
 RESIDUALS = (

@@ -8,13 +8,12 @@ from typing import Any, Unpack
 
 import matplotlib.style
 import mplhep
-import numpy as np
 from matplotlib.figure import Figure
 
 from hepgof.errors import InputError, unknown
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.impacts.result import Impacts
@@ -32,22 +31,14 @@ from hepgof.plot import (
     distributions,
     grids,
     inference,
-    maps,
-    projections,
     spectra,
     studies,
 )
+from hepgof.plot.channel_figures import MOST_CHANNELS, of_categories, of_fit
 from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing, Options
 from hepgof.plot.labels import check
 from hepgof.plot.limit_table import drawings as table_drawings
 from hepgof.plot.ranking import breakdown, ranking
-from hepgof.plot.view import fit_of
-
-MOST_CHANNELS = 12
-"""Of more channels than this, those that fit worst are drawn."""
-
-FEW_CHANNELS, MOST_SLICES = 4, 10
-"""Beyond these, the further views of each channel would swamp a report."""
 
 
 def figures(result: Any, **options: Unpack[Options]) -> dict[str, Drawing]:
@@ -107,9 +98,9 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                     "p-values by channel",
                     Drawing(partial(distributions.pvalues, result), captions.PVALUES),
                 )
-            yield from _of_fit(result)
+            yield from of_fit(result)
         case FitResult() | Rejection():
-            yield from _of_fit(result)
+            yield from of_fit(result)
         case PeakFit():
             yield from _figures(result.gof)
             yield from _figures(result.selection)
@@ -137,6 +128,7 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                     captions.SCAN.format(parameter=result.parameter),
                 ),
             )
+            yield from of_categories(result.fit)
             names = dict.fromkeys(
                 name for each in result.members.values() for name in each.expected
             )
@@ -200,81 +192,6 @@ def _of_orders(result: Selection) -> tuple[str, Drawing]:
     if grids.on_grid(result):
         return "grid of orders", Drawing(partial(grids.order_grid, result), captions.GRID)
     return "orders", Drawing(partial(spectra.orders, result), captions.ORDERS, BINNED)
-
-
-def _of_fit(result: Any) -> Iterator[tuple[str, Drawing]]:
-    fit = fit_of(result)
-    tests = result.channels if isinstance(result, GofResult) else {}
-    names = [name for name, channel in fit.channels.items() if channel.used.any()]
-    if tests and len(names) > MOST_CHANNELS:
-        names = [name for name in result.worst_channels() if name in names]
-    for name in names[:MOST_CHANNELS]:
-        channel, few = fit.channels[name], len(names) <= FEW_CHANNELS
-        yield (
-            f"fit in {name}",
-            Drawing(partial(spectra.fit, result, name), captions.FIT.format(channel=name), BINNED),
-        )
-        if channel.factor is not None and len(channel.axes) <= 2:
-            yield (
-                f"transfer factor of {name}",
-                Drawing(
-                    partial(maps.factor, result, name),
-                    captions.FACTOR.format(channel=name),
-                    OBSERVABLE,
-                ),
-            )
-        if len(channel.axes) == 2:
-            yield (
-                f"residuals in {name}",
-                Drawing(
-                    partial(maps.residuals, result, name),
-                    captions.RESIDUALS.format(channel=name),
-                    OBSERVABLE,
-                ),
-            )
-        if few and (len(channel.axes) > 1 or channel.factor is not None):
-            yield from _stacks(fit, name)
-        ordered = (tests.get(name, {}).get(test) for test in ("ks", "ad"))
-        if few and any(each and each.statistic is not None for each in ordered):
-            for axis, along in enumerate(_directions(channel)):
-                drawing = Drawing(
-                    partial(spectra.cumulatives, result, name, axis=axis),
-                    captions.CUMULATIVES.format(channel=name),
-                    OBSERVABLE,
-                )
-                yield f"cumulatives in {name}{along}", drawing
-    if fit.constraints:
-        yield "nuisance pulls", Drawing(partial(studies.nuisances, fit), captions.NUISANCES)
-
-
-def _directions(channel: ChannelFit) -> list[str]:
-    """Return what tells a channel's axes apart in a title."""
-    names = [axis.name or f"axis {i}" for i, axis in enumerate(channel.axes)]
-    return [f" along {name}" for name in names] if len(names) > 1 else [""]
-
-
-def _stacks(fit: FitResult, name: str) -> Iterator[tuple[str, Drawing]]:
-    """Yield each projection and, in a pass region, the slices along the axis with more bins."""
-    channel, stack = fit.channels[name], partial(projections.projection, fit, name)
-    for axis, along in enumerate(_directions(channel)):
-        yield (
-            f"stack in {name}{along}",
-            Drawing(partial(stack, axis=axis), captions.STACK.format(channel=name), BINNED),
-        )
-    if len(channel.axes) == 2 and channel.factor is not None:
-        shape = [*map(len, channel.axes)]
-        axis = int(shape[1] > shape[0])
-        edges, filled = channel.axes[1 - axis].edges, channel.used.reshape(shape).any(axis=axis)
-        for i in np.flatnonzero(filled) if filled.sum() <= MOST_SLICES else ():
-            title = f"slice of {name} from {edges[i]:g} to {edges[i + 1]:g}"
-            yield (
-                title,
-                Drawing(
-                    partial(stack, axis=axis, at=edges[i]),
-                    captions.STACK.format(channel=name),
-                    BINNED,
-                ),
-            )
 
 
 def read_style(style: str | None) -> Any:

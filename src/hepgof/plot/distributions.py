@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-import mplhep
 import numpy as np
+from matplotlib.ticker import MaxNLocator
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
@@ -14,12 +14,14 @@ from hepgof.methods.search.significance import Significance
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.families import Order
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot.canvas import colour, name_rows, text
+from hepgof.plot.canvas import colour, marker, name_rows, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 
-MARKERS = "osD^v<>"
 MOST_CHANNELS = 50
+
+FAR = 2
+"""Data that are further from the toys than so many times their range become an arrow."""
 
 
 def _toys(
@@ -38,22 +40,34 @@ def _toys(
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
         raise InputError("there are no toys to draw")
-    ax, edges = (frame := Frame(ax, labels)).ax, np.histogram_bin_edges(finite, 40)
+    frame, edges = Frame(ax, labels), np.histogram_bin_edges(finite, 40)
+    ax, top, width = frame.ax, 0.0, 1.6 * pen(frame.ax)
     # Probabilities go down to below the tail.
     bottom = max(min(1e-4, (pvalue or 1e-9) / 100), 1e-100) if weights else 0.5 * log
-    top = 0.0
     for i, (name, values) in enumerate(samples.items()):
         counts = np.histogram(values, edges, weights=weights.get(name))[0]
+        style: dict[str, Any] = {"fill": True, "alpha": 0.6}
+        style = {"linewidth": width} if name == outlined else style
+        ax.stairs(counts, edges, color=colour(i), label=name, **style)
         top = max(top, counts.max())
-        style: dict[str, Any] = {"histtype": "fill", "alpha": 0.6}
-        if name == outlined:
-            style = {"histtype": "step", "linewidth": 2, "yerr": False}
-        mplhep.histplot(counts, edges, ax=ax, color=colour(i), label=name, **style)
-    if observed is not None:
-        name = f"Data, p {'<' if bound else '='} {pvalue:.2g}"
-        ax.plot([observed] * 2, [bottom, top], color="black", linewidth=2, label=name)
     ax.set_yscale("log" if log else "linear")
     ax.set_ylim(bottom, top * (2 if log else 1.05))
+    if not log:
+        ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=(1, 2, 5, 10)))
+    low, high, span = edges[0], edges[-1], np.ptp(edges)
+    if observed is not None:
+        name = "Data" + ("" if pvalue is None else f", p {'<' if bound else '='} {pvalue:.2g}")
+        style = {"color": "black", "linewidth": width, "label": name}
+        if low - FAR * span <= observed <= high + FAR * span:
+            ax.plot([observed] * 2, [bottom, top], **style)
+        else:
+            side, level = (1 if observed > high else -1), (bottom * top) ** 0.5 if log else top / 2
+            start = (high if side > 0 else low) + 0.05 * side * span
+            style["label"] = name.replace("Data", f"Data at {observed:.4g}")
+            head = {"marker": "><"[side < 0], "markevery": [1], "markersize": 5 * width}
+            ax.plot([start, start + 0.25 * side * span], [level] * 2, **style, **head)
+    low, high = ax.dataLim.intervalx
+    ax.set_xlim(low - 0.04 * (high - low), high + 0.04 * (high - low))
     return frame.finish(label, "Probability per bin" if weights else "Toys")
 
 
@@ -128,10 +142,15 @@ def pvalues(result: GofResult, *, ax: Any = None, **labels: Unpack[Labels]) -> A
         ("all channels", result.tests),
         *((c, t) for c, t in result.channels.items() if c in worst),
     ]
+    size = pen(ax) * min(6, 150 / len(rows))
     for i, name in enumerate(each for each, test in result.tests.items() if test.pvalue):
         found = [tests[name].pvalue or np.nan for _, tests in rows]
-        ax.plot(found, range(len(rows)), MARKERS[i % 7], color=colour(i), label=text(name))
-    ax.axvline(0.05, color="grey", linestyle="--", label="0.05")
+        ax.plot(
+            found, range(len(rows)), marker(i), color=colour(i), markersize=size, label=text(name)
+        )
+    ax.plot([0.05] * 2, [-0.5, len(rows) - 0.5], color="grey", linestyle="--", label="0.05")
+    ax.grid(axis="y", color="0.9", linestyle="-", linewidth=0.5)
+    ax.set_axisbelow(True)
     ax.set_xscale("log")
     ax.set_xlim(min(0.5 / result.toys, 0.01), 1.3)
     name_rows(ax, (name for name, _ in rows))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from hepgof.plot.canvas import axis_label
+from hepgof.plot.canvas import axis_label, pen
 from hepgof.plot.labels import Labels, check, stamp, with_unit
 from hepgof.plot.room import make_room
 
@@ -49,8 +49,8 @@ class Frame:
         self.ax = self.lower = ax
         self.labels = labels
 
-    def panel(self, label: str) -> Any:
-        """Split a lower panel off the axes, and return it."""
+    def panel(self, label: str, level: float | None = None) -> Any:
+        """Split a lower panel off the axes, with a line at any `level`, and return it."""
         ax = self.ax
         if place := ax.get_subplotspec():
             grid = place.subgridspec(2, 1, height_ratios=(3, 1), hspace=0.02)
@@ -60,8 +60,21 @@ class Frame:
             self.lower = ax.inset_axes((0, -0.36, 1, 0.33), sharex=ax)
         ax.tick_params(labelbottom=False)
         self.lower.set_ylabel(label, loc="center", fontsize=0.75 * ax.yaxis.label.get_fontsize())
-        self.lower.yaxis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5, 10)))
+        self.lower.yaxis.set_major_locator(MaxNLocator(4, steps=(1, 2, 5, 10), prune="upper"))
+        if level is not None:
+            self.lower.axhline(level, color="0.4", linewidth=0.7 * pen(ax), zorder=1.5)
         return self.lower
+
+    def shade(self, low: float, high: float, colour: Any, label: str | None = None) -> None:
+        """Shade a stretch of the horizontal axis, behind all else in each panel."""
+        for ax in dict.fromkeys([self.ax, self.lower]):
+            ax.axvspan(
+                low, high, facecolor=colour, edgecolor="0.8", linewidth=0.5, zorder=0, label=label
+            )
+
+    def entries(self) -> list[tuple[Any, str]]:
+        """Return the handle and the name of all that was drawn with a ``label``."""
+        return [*zip(*self.ax.get_legend_handles_labels(), strict=True)]
 
     def horizontal(self, label: str) -> tuple[str, str]:
         """Return the label and the unit of the horizontal axis, given the plot's own label."""
@@ -99,6 +112,8 @@ class Frame:
         ax, lower, given = self.ax, self.lower, self.labels.get("ylabel")
         lower.set_xlabel(self.horizontal(x)[0])
         ax.set_ylabel(y if given is None else axis_label(given))
+        if (given := self.labels.get("title")) is not None:
+            title = "\n".join(map(axis_label, given.splitlines()))
         for axis in (lower.xaxis, ax.yaxis, lower.yaxis):
             if type(axis.get_major_formatter()) is ScalarFormatter:
                 axis.set_major_formatter(Ticks())
@@ -108,8 +123,7 @@ class Frame:
         if full:
             _head(ax, words, title)
             return ax
-        if entries is None:
-            entries = [*zip(*ax.get_legend_handles_labels(), strict=True)]
+        entries = self.entries() if entries is None else entries
         if words:
             self._lay_out()
         make_room(ax, words, entries if entries or title else None, title or "")

@@ -4,23 +4,28 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
+from matplotlib import rcParams
+from matplotlib.patches import Rectangle
+from matplotlib.transforms import Bbox, TransformedBbox
 from scipy import special
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
-from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.intervals.result import ScanResult, rise_for
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.mass_scan_result import MassScan
 from hepgof.methods.search.wording import limit_text, z_text
-from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour, text
+from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
-
-MOST_NAMED = 16
+from hepgof.plot.rivals import MOST_NAMED, among, by_rank
 
 
 def scan(result: ScanResult, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     r"""Draw each member's profile, their envelope, and the 68% and 95% intervals.
+
+    Of many members, those that form the envelope or come nearest are named, and the others grey.
+    With many members in several envelopes, only the envelope of them all is drawn.
 
     Examples
     --------
@@ -30,28 +35,35 @@ def scan(result: ScanResult, *, ax: Any = None, **labels: Unpack[Labels]) -> Any
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('mu', '$-2\\,\\Delta\\ln L$')
     """
-    ax, order = (frame := Frame(ax, labels)).ax, np.argsort(result.points)
-    x, envelope = result.points[order], result.envelope[order]
+    frame, order = Frame(ax, labels), np.argsort(result.points)
+    ax, x, envelope = frame.ax, result.points[order], result.envelope[order]
+    top, width = np.clip(envelope[np.isfinite(envelope)].max(initial=0), 4.5, 10), pen(ax)
+    name = "Envelope" if result.curves else "Profile"
+    ax.plot(x, envelope, color="black", linewidth=(2 + bool(result.curves)) * width, label=name)
+    several = len(result.winners) > 1 and len(result.curves) > MOST_NAMED
+    members = [] if several else by_rank(result)
+    for i, name in enumerate(members):
+        beyond = " (off scale)" * (not (result.curves[name] < top).any())
+        label, style = among(i, len(members), text(name) + beyond)
+        style["linewidth"] *= width
+        ax.plot(x, result.curves[name][order], label=label, **style)
+    ax.set(xlim=x[[0, -1]], ylim=(0, top))
+    # The curves end here, however much room the legend takes above them.
+    window = TransformedBbox(Bbox([[x[0], 0], [x[-1], top]]), ax.transData)
+    for line in ax.lines:
+        line.set_clip_box(window)
     for cl, shade in ((0.95, "0.92"), (0.6827, "0.8")):
         try:
             stretches = np.clip(result.segments(cl), x[0], x[-1])
         except InputError:
             continue
         for i, (low, high) in enumerate(stretches):
-            ax.axvspan(low, high, color=shade, label=None if i else text(f"{cl:.0%} interval"))
-    ax.plot(
-        x, envelope, color="black", linewidth=4, label="Envelope" if result.curves else "Profile"
-    )
-    top = 1.3 * np.clip(envelope[np.isfinite(envelope)].max(initial=0), 4, 10)
-    for i, (name, curve) in enumerate(result.curves.items()):
-        label = text(name) + " (off scale)" * bool(curve.min() > top)
-        named = len(result.curves) <= MOST_NAMED
-        ax.plot(x, curve[order], color=colour(i), linewidth=1.3, label=label if named else None)
-    ax.set_ylim(0, top)
-    ax.margins(x=0)
+            label = None if i else text(f"{cl:.0%} interval")
+            ax.add_patch(Rectangle((low, 0), high - low, rise_for(cl), color=shade, label=label))
+    words = ["Intervals from toys (Feldman-Cousins)"] * (result.toy_pvalues is not None)
+    words += [f"{len(result.winners)} envelopes profiled"] * several
     height = r"$-2\,\Delta\ln L$" + " + penalty" * bool(result.curves)
-    title = None if result.toy_pvalues is None else "Intervals from toys (Feldman-Cousins)"
-    return frame.finish(result.parameter, height, title)
+    return frame.finish(result.parameter, height, "\n".join(words))
 
 
 def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> float:
@@ -59,12 +71,16 @@ def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> flo
     values = np.append(expected, [] if observed is None else observed)
     top = float(values[np.isfinite(values)].max(initial=0)) or 1.0
     ends = np.minimum(expected, 100 * top)
-    ax.fill_between(x, ends[:, 0], ends[:, 4], color=OUTER_BAND, label=r"Expected $\pm2\sigma$")
-    ax.fill_between(x, ends[:, 1], ends[:, 3], color=INNER_BAND, label=r"Expected $\pm1\sigma$")
-    ax.plot(x, expected[:, 2], color="black", linestyle="--", label="Expected")
     if observed is not None:
-        ax.plot(x, observed, color="black", marker="o", markersize=4, label="Observed")
-    ax.margins(x=0)
+        ax.plot(
+            x, observed, "o-", color="black", markersize=4 * pen(ax), label="Observed", zorder=3
+        )
+    ax.plot(x, expected[:, 2], color="black", linestyle="--", label="Expected")
+    for n, ink in ((1, INNER_BAND), (2, OUTER_BAND)):
+        label = rf"Expected $\pm{n}\sigma$"
+        ax.fill_between(x, ends[:, 2 - n], ends[:, 2 + n], color=ink, label=label, zorder=1 / n)
+    if x.size > 1:
+        ax.set_xlim(x.min(), x.max())
     return top
 
 
@@ -116,9 +132,9 @@ def limit_bands(ax: Any, masses: Floats, found: Sequence[Limit | None]) -> None:
     medians = expected[np.isfinite(expected[:, 2]), 2]
     if medians.size and medians.max() > 10 * medians.min():
         ax.set_yscale("log")
-        ax.set_ylim(top=2 * top)
+        ax.set_ylim(top=1.5 * top)
     else:
-        ax.set_ylim(0, 1.45 * top)
+        ax.set_ylim(0, 1.05 * top)
 
 
 def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
@@ -140,7 +156,7 @@ def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels])
         pvalues = special.ndtr(-result.expected_z)
     assert pvalues is not None
     ax, x, pvalues = (frame := Frame(ax, labels)).ax, result.masses, np.maximum(pvalues, 1e-300)
-    ax.plot(x, pvalues, color="black", marker="o", markersize=4, label=label)
+    ax.plot(x, pvalues, color="black", marker="o", markersize=4 * pen(ax), label=label)
     if bounds.any():
         ax.plot(x[bounds], pvalues[bounds], "v", color="black", markersize=9, label="Upper bound")
     lowest = float(np.nanmin(np.append(pvalues / 10, 5e-4)))
@@ -148,9 +164,24 @@ def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels])
         if (level := special.ndtr(-z)) > lowest:
             ax.axhline(level, color=colour(1), linestyle=":", linewidth=1)
             place = ax.get_yaxis_transform()
-            ax.text(1.01, level, rf"${z}\sigma$", color=colour(1), va="center", transform=place)
+            ax.text(
+                1.01,
+                level,
+                rf"${z}\sigma$",
+                color=colour(1),
+                va="center",
+                size="small",
+                transform=place,
+            )
     ax.set_yscale("log")
     ax.set_ylim(lowest, 1)
     z_global = z_text(result.global_z, result.global_is_bound, result.global_z_error)
     overall = result.method and f"Global {z_global}".replace("+-", r"$\pm$")
-    return frame.finish("Mass", "Local p-value", overall)
+    ax.margins(x=0)
+    # No p-value is above 1, so the legend goes below, away from the excess.
+    side = "left" if x[np.nan_to_num(pvalues, nan=1).argmin()] > x.mean() else "right"
+    style = {"frameon": True, "framealpha": 1, "edgecolor": "none", "alignment": "left"}
+    ax.legend(
+        title=overall, loc=f"lower {side}", title_fontsize=rcParams["legend.fontsize"], **style
+    )
+    return frame.finish("Mass", "Local p-value", full=True)

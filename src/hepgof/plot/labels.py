@@ -30,8 +30,9 @@ class Labels(TypedDict, total=False):
     unit
         That of the horizontal axis, as in "m [GeV]" and "Events / 2 GeV". By default, what the
         axis's label holds in square brackets.
-    xlabel, ylabel
-        In place of the plot's own. They may hold mathematics between dollar signs.
+    xlabel, ylabel, title
+        In place of the plot's own; the title heads the legend, or a map.
+        They may hold mathematics between dollar signs.
 
     Examples
     --------
@@ -48,6 +49,7 @@ class Labels(TypedDict, total=False):
     unit: str | None
     xlabel: str | None
     ylabel: str | None
+    title: str | None
 
 
 EXPERIMENTS = ("atlas", "cms", "lhcb", "alice", "dune")

@@ -1,6 +1,7 @@
 """Maps over two axes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,10 +12,12 @@ from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.methods.fit import ChannelFit
 from hepgof.methods.gof.result import GofResult
-from hepgof.plot.canvas import axis_label, colour, text
+from hepgof.plot.binning import Rebin, merged, slots
+from hepgof.plot.bins import Bins
+from hepgof.plot.canvas import axis_label, colour, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
-from hepgof.plot.view import View, fit_of, pick_channel
+from hepgof.plot.view import View, fit_of, pick_channel, window_name
 
 BLIND = "0.75"
 """Darker than the middle of the residuals' colours."""
@@ -48,20 +51,27 @@ def factor(
     if found.factor is None:
         raise InputError(f"channel {name!r} has no transfer factor")
     if len(found.axes) > 1:
+        _require_plane(name, found)
         return _map(Frame(ax, labels), name, found, found.factor, "Transfer factor", cmap="viridis")
     view, ax = View(channels, name), (frame := Frame(ax, labels)).ax
     values = np.where(found.used, found.factor, np.nan)
-    ax.stairs(values, view.edges, baseline=None, color=colour(0), linewidth=2, label=text(name))
+    ax.stairs(values, view.edges, baseline=None, color=colour(0), linewidth=2 * pen(ax))
     return view.finish(frame, ylabel="Transfer factor")
 
 
 def residuals(
-    result: Any, channel: str | None = None, *, ax: Any = None, **labels: Unpack[Labels]
+    result: Any,
+    channel: str | None = None,
+    *,
+    rebin: Rebin | tuple[Rebin, Rebin] = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
 ) -> Any:
     """Draw the residuals of a channel with two axes as a map.
 
     The arguments and the residuals are those of `fit`. If the window test found its rectangle
-    in this channel, that is outlined. Blind bins are grey.
+    in this channel, that is outlined. Blind bins are grey. `rebin` is for the first axis, or a
+    tuple with an entry for each.
 
     Examples
     --------
@@ -73,26 +83,52 @@ def residuals(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('x', 'y')
     """
-    channels = fit_of(result).channels
-    name, found = pick_channel(channels, channel)
-    tested = isinstance(result, GofResult)
-    values = result.residuals[name] if tested else View(channels, name).residuals(found.expected)
-    reach = max(3.0, abs(values[found.used]).max(initial=0))
-    ax = _map(
-        Frame(ax, labels), name, found, values, "Residual", cmap="RdBu_r", vmin=-reach, vmax=reach
-    )
+    name, found = pick_channel(fit_of(result).channels, channel)
+    _require_plane(name, found)
+    tested, frame = isinstance(result, GofResult), Frame(ax, labels)
+    cells, values = _merged(name, found, rebin)
+    if tested and values.size == found.used.size:
+        values = result.residuals[name]
+    reach = max(3.0, abs(values[cells.used & np.isfinite(values)]).max(initial=0))
+    notes, style = [], {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
     if tested and (place := result.window) and place.channel == name:
         ((bottom, top),) = place.across
-        size = place.high - place.low, top - bottom
-        ax.add_patch(Rectangle((place.low, bottom), *size, fill=False, linewidth=2, color="black"))
-    return ax
+        size, width = (place.high - place.low, top - bottom), 2 * pen(frame.ax)
+        box = Rectangle((place.low, bottom), *size, fill=False, linewidth=width, color="black")
+        frame.ax.add_patch(box).set_zorder(3)
+        notes = [f"box: {window_name(result).lower()}"]
+    return _map(frame, name, cells, values.clip(-reach, reach), "Residual", notes, **style)
+
+
+def _merged(name: str, channel: ChannelFit, rebin: Any) -> tuple[ChannelFit, Floats]:
+    """Return the axes and masks of a plane with merged bins, and their plain residuals."""
+    pair = rebin if isinstance(rebin, tuple) and len(rebin) == 2 else (rebin, None)
+    cuts = [merged(axis.edges, own) for axis, own in zip(channel.axes, pair, strict=True)]
+    x, y = (slots(own, len(axis)) for axis, own in zip(channel.axes, cuts, strict=True))
+    slot = np.where((x[:, None] < 0) | (y < 0), -1, x[:, None] * (cuts[1].size - 1) + y).ravel()
+    every = np.arange((cuts[0].size - 1) * (cuts[1].size - 1))
+    blind = np.isin(every, slot[channel.blind])
+    used = np.isin(every, slot[channel.used]) & ~blind
+    edges = np.arange(every.size + 1.0)
+    bins = Bins({name: channel}, np.where(channel.used, slot, -1), edges, used, blind, "")
+    axes = tuple(replace(a, edges=a.edges[own]) for a, own in zip(channel.axes, cuts, strict=True))
+    return replace(channel, axes=axes, used=used, blind=blind), bins.residuals(channel.expected)
+
+
+def _require_plane(name: str, channel: ChannelFit) -> None:
+    if len(channel.axes) != 2:
+        raise InputError(f"a map needs two axes, and channel {name!r} has {len(channel.axes)}")
 
 
 def _map(
-    frame: Frame, name: str, channel: ChannelFit, values: Floats, label: str, **style: Any
+    frame: Frame,
+    name: str,
+    channel: ChannelFit,
+    values: Floats,
+    label: str,
+    notes: Sequence[str] = (),
+    **style: Any,
 ) -> Any:
-    if len(channel.axes) != 2:
-        raise InputError(f"a map needs two axes, and channel {name!r} has {len(channel.axes)}")
     (x, y), ax = channel.axes, frame.ax
 
     def paint(cells: Floats, **options: Any) -> Any:
@@ -101,6 +137,8 @@ def _map(
     image = paint(np.where(channel.used, values, np.nan), **style)
     if channel.blind.any():
         paint(np.where(channel.blind, 1.0, np.nan), cmap=ListedColormap([BLIND]))
+        notes = ["grey: blind", *notes]
+    ax.set(xlim=x.edges[[0, -1]], ylim=y.edges[[0, -1]])
     frame.colourbar(image, label)
-    title = text(name) + " (grey: blind)" * bool(channel.blind.any())
+    title = text(name) + f" ({'; '.join(notes)})" * bool(notes)
     return frame.finish(x.label, axis_label(y.label), title, full=True)

@@ -101,7 +101,7 @@ def _legend(ax: Any, sky: Skyline, label: Any, entries: Sequence[Any], title: st
     usual = FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
     best: tuple[float, float, tuple[Any, ...]] = (-np.inf, 1.0, (0.5 * usual, 1))
     for scale in (1, 0.85, 0.7, 0.55):
-        for columns in range(1, min(MOST_COLUMNS, (len(entries) + 3) // 3) + 1):
+        for columns in range(1, min(MOST_COLUMNS, max((len(entries) + 1) // 3, 1)) + 1):
             right = sky.box(add(scale * usual, columns))
             if (slack := right.x0 - (1 - right.x1)) < 0:
                 break
@@ -111,7 +111,7 @@ def _legend(ax: Any, sky: Skyline, label: Any, entries: Sequence[Any], title: st
                     drop = box.y1 - label.y0 + GAP / 3
                 share = sky.share(box.translated(0, -drop))
                 # Other things being about equal: large letters, one column, on the right.
-                score = share - 0.02 * i - 0.03 * columns - 0.5 * (1 - scale)
+                score = share - 0.02 * i - 0.03 * columns - 0.8 * (1 - scale)
                 if score > best[0]:
                     best = (score, share, (scale * usual, columns, side, 0.98 - drop))
         if best[0] > -np.inf and best[1] >= ENOUGH:

@@ -4,13 +4,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from hepgof.methods.gof.result import GofResult
+from hepgof.errors import InputError
 from hepgof.methods.intervals.result import ScanResult
-from hepgof.methods.selection.orders import Selection
+from hepgof.methods.selection.orders import Selection, Step
+from hepgof.methods.selection.rules import HOPELESS
+from hepgof.methods.selection.verdicts import fit_level
 from hepgof.plot.binning import Rebin
-from hepgof.plot.canvas import colour, text
+from hepgof.plot.bins import has_signal
+from hepgof.plot.canvas import colour, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
+from hepgof.plot.rivals import among, by_rank
 from hepgof.plot.view import View, fit_of
 
 
@@ -18,19 +22,23 @@ def fit(
     result: Any,
     channel: str | None = None,
     *,
+    log: bool | None = None,
     rebin: Rebin = None,
     ax: Any = None,
     **labels: Unpack[Labels],
 ) -> Any:
-    """Draw one channel's data and fit, over the residuals.
+    """Draw one channel's data, and the fit with its uncertainty, over the residuals.
 
     Parameters
     ----------
     result
         A fit, or a result that holds one. The residuals of a `GofResult` allow for the
-        fit; any other gives each bin's plain significance.
+        fit, and its worst window is marked. Any other result, and merged bins, give each
+        bin's plain significance.
     channel
         By default the first that is not all blind.
+    log
+        Whether the counts have a logarithmic axis; by default, if they span a factor of 100.
 
     Examples
     --------
@@ -39,23 +47,20 @@ def fit(
     >>> model = hepgof.spectrum(data, background=PowerLaw(), signal=peak)
     >>> ax = hepgof.plot.fit(hepgof.fit(model))
     >>> [text.get_text() for text in ax.get_legend().texts]
-    ['Fit', 'Background', 'Data']
+    ['Data', 'Fit', 'Background', 'Uncertainty']
     """
-    view, ax = View(fit_of(result).channels, channel, rebin), (frame := Frame(ax, labels)).ax
+    fitted = fit_of(result)
+    view, frame = View(fitted.channels, channel, rebin), Frame(ax, labels)
     view.measure(frame)
-    lower, found = frame.panel("Residual"), view.channel
+    ax, curve = frame.ax, view.curve()
     view.draw_data(ax)
-    view.draw_curve(ax, found.expected, color=colour(0), label="Fit")
-    if (
-        found.background is not None
-        and not view.points
-        and (found.background != found.expected).any()
-    ):
-        view.draw_curve(ax, found.background, color=colour(1), linestyle="--", label="Background")
-    calibrated = isinstance(result, GofResult) and view.whole
-    residuals = result.residuals[view.name] if calibrated else view.residuals(found.expected)
-    view.draw_residuals(lower, residuals, colour(0))
-    return view.finish(frame, text(view.name))
+    view.draw_curve(ax, view.channel.expected, color=colour(0), label="Fit", zorder=3)
+    if has_signal(view.channel) and not view.points:
+        view.draw_curve(ax, view.background, color=colour(1), linestyle="--", label="Background")
+    curve.draw_band(ax, curve.band(fitted), facecolor=(colour(0), 0.3), label="Uncertainty")
+    view.set_scale(ax, log)
+    view.draw_misfit(frame, result, colour(0))
+    return view.finish(frame)
 
 
 def cumulatives(
@@ -68,7 +73,7 @@ def cumulatives(
 ) -> Any:
     """Draw the two cumulatives that the KS and AD tests compare, over their difference.
 
-    The arguments are those of `projection`.
+    The arguments are those of `stack`.
 
     Examples
     --------
@@ -78,19 +83,20 @@ def cumulatives(
     ['Data', 'Fit', 'Largest distance']
     """
     view, ax = View(fit_of(result).channels, channel, axis=axis), (frame := Frame(ax, labels)).ax
-    lower, edges = frame.panel("Data - fit"), view.edges
+    lower, edges = frame.panel("Data \N{MINUS SIGN} fit", 0), view.edges
     data, model = (
         np.append(0, np.cumsum(each))
         for each in (view.observed * view.used, view.grouped(view.channel.expected) * view.used)
     )
     data, model = data / (data[-1] or 1), model / (model[-1] or 1)
-    ax.plot(edges, data, color="black", label="Data")
-    ax.plot(edges, model, color=colour(0), linestyle="--", label="Fit")
+    ax.plot(edges, data, color="black", linewidth=1.5 * pen(ax), label="Data")
+    ax.plot(edges, model, color=colour(0), linewidth=1.5 * pen(ax), linestyle="--", label="Fit")
     lower.plot(edges, data - model, color="black")
+    ax.set_ylim(0, 1.04)
     largest = abs(data - model).argmax()
     lower.vlines(edges[largest], 0, (data - model)[largest], color=colour(1), linewidth=3)
     ax.plot([], [], color=colour(1), linewidth=3, label="Largest distance")
-    return view.finish(frame, view.title, ylabel="Cumulative share")
+    return view.finish(frame, ylabel="Cumulative share")
 
 
 def orders(
@@ -101,7 +107,9 @@ def orders(
     ax: Any = None,
     **labels: Unpack[Labels],
 ) -> Any:
-    """Draw each order over the data, and the residuals of the chosen (or else last) one.
+    """Draw the orders over the data, and the residuals of the chosen (or else closest) one.
+
+    Other orders whose fit has a p-value below 0.001 are left out.
 
     Examples
     --------
@@ -111,21 +119,30 @@ def orders(
     >>> ax.get_ylabel()
     'Events / GeV'
     """
-    fits = [(step, step.fit) for step in result.steps if step.fit]
-    shown = next((i for i, (step, _) in enumerate(fits) if step is result.chosen), len(fits) - 1)
-    view, ax = View(fits[shown][1].channels, channel, rebin), (frame := Frame(ax, labels)).ax
+    if not (fits := {step: step.fit for step in result.steps if step.fit}):
+        raise InputError("no order could be fitted")
+    shown = result.chosen or min(fits, key=lambda step: fits[step].deviance)
+    near = [step for step in fits if step is shown or not _hopeless(step)]
+    view, frame = View(fits[shown].channels, channel, rebin), Frame(ax, labels)
     view.measure(frame)
-    lower = frame.panel("Residual")
+    ax, mark = frame.ax, " (chosen, poor fit)" if result.poor_fit else " (chosen)"
     view.draw_data(ax)
-    mark = " (chosen, poor fit)" if result.poor_fit else " (chosen)"
-    for i, (step, fitted) in enumerate(fits):
+    for i, step in enumerate(sorted(near, key=lambda step: step is not shown)):
         label = text(step.label) + mark * (step is result.chosen)
-        style = {"linewidth": 2.5} if i == shown else {"linewidth": 1.3, "linestyle": "--"}
-        view.draw_curve(
-            ax, fitted.channels[view.name].expected, color=colour(i), label=label, **style
-        )
-    view.draw_residuals(lower, view.residuals(view.channel.expected), colour(shown))
-    return view.finish(frame)
+        style: dict[str, Any] = {"linewidth": 1.1, "linestyle": "--"} if i else {"linewidth": 2}
+        expected = fits[step].channels[view.name].expected
+        view.draw_curve(ax, expected, color=colour(i), label=label, **style)
+    view.set_scale(ax)
+    lower = frame.panel("Residual", 0)
+    view.draw_residuals(lower, view.residuals(view.channel.expected), colour(0))
+    far = len(fits) - len(near)
+    words = ["No order is chosen"] * (result.chosen is None)
+    words += [f"{far} with p < {HOPELESS:g} not drawn"] * bool(far)
+    return view.finish(frame, "\n".join(words))
+
+
+def _hopeless(step: Step) -> bool:
+    return step.gof_pvalue is not None and fit_level(step.gof) < HOPELESS
 
 
 def members(
@@ -138,6 +155,8 @@ def members(
 ) -> Any:
     """Draw the fit with each member of an envelope, over the data less the best background.
 
+    Of many members, those that fit best are named and the others are grey.
+
     Examples
     --------
     >>> data = hepgof.examples.diphoton()
@@ -146,24 +165,29 @@ def members(
     >>> model = hepgof.spectrum(data, background=background, signal=peak)
     >>> ax = hepgof.plot.members(hepgof.scan(model))
     >>> [text.get_text() for text in ax.get_legend().texts]
-    ['PowerLaw(1) (best)', 'Exponential(1)', 'Best background', 'Data']
+    ['Data', 'PowerLaw(1) (best)', 'Exponential(1)', 'Best background']
     """
     first = next((name for each in result.members.values() for name in each.expected), None)
-    view, ax = View(result.fit.channels, channel or first, rebin), (frame := Frame(ax, labels)).ax
+    view, frame = View(result.fit.channels, channel or first, rebin), Frame(ax, labels)
     view.measure(frame)
-    lower, found = frame.panel("Data - bkg."), view.channel
-    background = found.expected if found.background is None else found.background
+    ax, lower, background = frame.ax, frame.panel("Data \N{MINUS SIGN} bkg.", 0), view.background
     view.draw_data(ax)
     view.draw_data(lower, background, None)
-    curves = {
-        m.member: m.expected[view.name] for m in result.members.values() if view.name in m.expected
-    }
-    for i, (name, expected) in enumerate((curves or {"Fit": found.expected}).items()):
-        best = name in (result.choice or {}).values() and np.allclose(
-            expected, found.expected, rtol=1e-3
-        )
-        style = {"color": colour(i), "linewidth": 2.5 if best else 1.3, "zorder": 3 + best}
-        view.draw_curve(ax, expected, label=text(name) + " (best)" * best, **style)
+    ranked = (result.members[name] for name in by_rank(result) if name in result.members)
+    fits = [each for each in ranked if view.name in each.expected]
+    chosen = (result.choice or {}).items()
+    fits.sort(key=lambda each: (each.envelope, each.member) not in chosen)
+    curves = {each.member: each.expected[view.name] for each in fits}
+    for i, (name, expected) in enumerate((curves or {"Fit": view.channel.expected}).items()):
+        label, style = among(i, len(curves), text(name) + " (best)" * bool(fits and i == 0))
+        style |= {"linewidth": 2, "zorder": 4} if i == 0 else {}
+        view.draw_curve(ax, expected, label=label, **style)
         view.draw_curve(lower, expected - background, **style)
-    view.draw_curve(ax, background, color="grey", linestyle="--", label="Best background")
-    return view.finish(frame, text(view.name))
+    view.draw_curve(ax, background, color="0.3", linestyle="--", label="Best background")
+    view.set_scale(ax)
+    # The data set the range: a poor member may run off it.
+    errors = view.errors() * view.scale * [[-1], [1]]
+    ends = (view.observed * view.scale - view.heights(background) + errors)[:, view.used]
+    ends = np.append(ends, view.curve().heights(view.channel.expected - background))
+    lower.set_ylim(ends.min() - 0.08 * np.ptp(ends), ends.max() + 0.08 * np.ptp(ends))
+    return view.finish(frame)

@@ -8,9 +8,10 @@ import numpy as np
 from hepgof.errors import InputError
 from hepgof.methods.bias.result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
-from hepgof.plot.canvas import colour, name_rows, text
+from hepgof.plot.canvas import colour, marker, name_rows, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
+from hepgof.plot.matrices import draw_matrix, write_cells
 from hepgof.plot.view import fit_of
 from hepgof.toys.pvalues import ONE_SIGMA
 
@@ -30,7 +31,7 @@ def _against_injected(
         list(dict.fromkeys(r.truth for r in rows)),
         sorted({r.injected for r in rows}),
     )
-    gap = 0.25 * min(np.diff(injected), default=1) / len(truths)
+    gap = 0.5 * min(np.diff(injected), default=1) / len(truths)
     for i, truth in enumerate(truths):
         x, y, errors = np.transpose(
             [(row.injected, *value(row)) for row in rows if row.truth == truth]
@@ -39,11 +40,18 @@ def _against_injected(
             x + gap * (i - (len(truths) - 1) / 2),
             y,
             errors,
-            fmt="o",
+            fmt=marker(i),
+            markersize=pen(ax) * (6 if len(truths) <= 16 else 4.5),
+            elinewidth=pen(ax),
             color=colour(i),
             label=text(truth),
         )
     ax.set_xticks(injected)
+    ax.set_xticks([], minor=True)
+    reach = gap * (len(truths) / 2 + 1)
+    low, high = ax.dataLim.intervaly
+    ax.set_xlim(injected[0] - reach, injected[-1] + reach)
+    ax.set_ylim(low - 0.1 * (high - low), high + 0.1 * (high - low))
     return frame.finish("Injected signal", label, f"Truth, fitted with {text(rows[0].fit)}")
 
 
@@ -113,31 +121,10 @@ def bias_matrix(
     if not pulls:
         raise InputError(f"the study injected no signal of {injected:g}")
     truths, fits = (list(dict.fromkeys(names)) for names in zip(*pulls, strict=True))
-    ax, matrix = (
-        (frame := Frame(ax, labels)).ax,
-        np.array([[pulls.get((truth, fit), np.nan) for fit in fits] for truth in truths]),
-    )
-    image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
-    for (i, j), pull in np.ndenumerate(matrix):
-        weight, ink = (
-            "bold" if abs(pull) > ACCEPTABLE_BIAS else None,
-            "white" if abs(pull) > 0.6 else "black",
-        )
-        ax.text(
-            j,
-            i,
-            "-" if np.isnan(pull) else f"{pull:+.2f}",
-            ha="center",
-            va="center",
-            color=ink,
-            weight=weight,
-            size="small",
-        )
-    ax.set_xticks(range(len(fits)), map(text, fits), rotation=30, ha="right", fontsize="small")
-    ax.set_xticks([], minor=True)
-    name_rows(ax, truths)
-    frame.colourbar(image, f"Bias / error at a signal of {injected:g}", extend="both")
-    return frame.finish("Fit", "Truth", full=True)
+    matrix = np.array([[pulls.get((truth, fit), np.nan) for fit in fits] for truth in truths])
+    frame, label = Frame(ax, labels), f"Bias / error at a signal of {injected:g}"
+    draw_matrix(frame, matrix, truths, fits, label, extend="both")
+    return write_cells(frame.finish("Fit", "Truth", full=True), bold=ACCEPTABLE_BIAS)
 
 
 def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
@@ -156,13 +143,23 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
     frame = Frame(ax, labels)
     ax = frame.ax
     ax.axhspan(-1, 1, color="0.9", label="Allowed")
+    # Side by side, so that the bars do not hide each other.
+    gap = 0.3 * min(np.diff(result.masses), default=0) / len(result.rows)
     for i, row in enumerate(result.rows):
         label = text(row.name) + " (chosen)" * (row is result.chosen)
         label += " (a fit failed)" * bool(row.reason)
         heights, errors = row.yields / row.allowed, row.template_errors / row.allowed
         ax.errorbar(
-            result.masses, heights, errors, fmt="o-", markersize=4, color=colour(i), label=label
+            result.masses + gap * (i - (len(result.rows) - 1) / 2),
+            heights,
+            errors,
+            fmt=f"{marker(i)}-",
+            markersize=4 * pen(ax),
+            color=colour(i),
+            label=label,
         )
+    ax.use_sticky_edges = False
+    ax.margins(0.05)
     return frame.finish("Mass", "Spurious signal / allowed")
 
 
@@ -187,7 +184,16 @@ def nuisances(result: Any, *, most: int = 30, ax: Any = None, **labels: Unpack[L
     ax.axvspan(-2, 2, color="0.93")
     ax.axvspan(-1, 1, color="0.82")
     ax.errorbar(
-        [pulls[name] for name in names], range(len(names)), xerr=errors, fmt="o", color="black"
+        [pulls[name] for name in names],
+        range(len(names)),
+        xerr=errors,
+        fmt="o",
+        color="black",
+        markersize=4 * pen(ax),
+        elinewidth=pen(ax),
     )
     name_rows(ax, names)
+    ax.tick_params(axis="y", length=0)
+    reach = max(2.3, 1.08 * abs(ax.dataLim.intervalx).max())
+    ax.set_xlim(-reach, reach)
     return frame.finish(r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$", "", full=True)
