@@ -21,9 +21,6 @@ from hepgof.models.problem import Problem
 from hepgof.tables import listed
 from hepgof.toys.pvalues import ONE_SIGMA
 
-MOST_FAILED = 0.1
-"""A contour of which a larger share rests on failed fits is not reported."""
-
 
 def contour(
     model: ModelLike,
@@ -78,12 +75,6 @@ def contour(
             start = lower.point
     else:
         raise FitError(f"the contour of {names[0]} and {names[1]} keeps finding lower minima")
-    for each in outlines:
-        if len(each.failed) > MOST_FAILED * sum(map(len, each.lines)):
-            raise FitError(
-                f"{len(each.failed)} fits along the {100 * each.cl:.4g}% contour did not converge, "
-                "as at ({:.6g}, {:.6g})".format(*each.failed[0])
-            )
     first, second = surface.centre.tolist()
     return ContourResult(
         parameters=names,

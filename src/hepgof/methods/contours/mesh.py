@@ -4,9 +4,9 @@ A vertex is *inside* if it lies below the level. The contour crosses each edge f
 vertex to one that is not, where the root finder places it, and runs straight through each
 triangle between two such crossings. That sorts out islands and holes by itself.
 
-Each straight segment is then checked by a fit at its middle. If that misses the level, it
-becomes a vertex, and the third edge of its triangle is split behind it. So kinks, corners and
-the ends of thin arms get their vertices, and pieces that belong together grow until they meet.
+Each straight segment is then checked by a fit at its middle. If that misses the level, the
+third edge of its triangle is split behind it. So kinks, corners and the ends of thin arms get
+their vertices, and pieces that belong together grow until they meet.
 A vertex is fitted only once it has a neighbour inside, and all fits of a step are one batch.
 """
 
@@ -16,23 +16,30 @@ import numpy as np
 from scipy.spatial import Delaunay
 
 from hepgof.arrays import Bools, Floats, Ints
-from hepgof.fitting.roots import find_roots
+from hepgof.errors import FitError
+from hepgof.fitting.roots import NEARLY, find_roots
 from hepgof.methods.contours.surface import Surface
 
 TOLERANCE = 5e-3
 """How far the middle of a segment may miss the level, in standard deviations."""
 
-ACCURACY = 2e-4
-"""How far a crossing may miss it. The fits are good to 1e-6."""
+ACCURACY = 1e-3
+"""How far a crossing may miss it."""
 
-SPOKES = 32
-"""Two rings of so many vertices give 64 crossings, between which an ellipse sags by 0.12%."""
+SPOKES = 36
+"""Two rings of so many vertices give 72 crossings, between which an ellipse sags by 0.1%."""
 
 SPACING = 1.6
 """The ratio of one ring's radius to the next. The levels for 68% and 95% differ by as much."""
 
 LONG = 0.5
 """A segment of more standard deviations is checked at its quarters too, for an inflection."""
+
+SHARP = 0.05
+"""A miss of this share of a segment's length is no gentle bend, and becomes a vertex itself.
+
+A vertex that is all but on the level takes crossings from its neighbours, so others do not.
+"""
 
 CLIFF, CLIFF_SEGMENT, CLIFF_CORNER = 1e-3, 0.3, 0.02
 """Where the height jumps, no miss can be measured. These lengths stand in for it.
@@ -42,6 +49,9 @@ They are how well the jump is located, the longest segment along it, and the lon
 
 COARSE = 0.03
 """A triangle with more than this share of a region's area is split, as it may hide a hole."""
+
+MOST_FAILED = 0.1
+"""Contours of which a larger share rests on failed fits are not reported."""
 
 MAX_ROUNDS, MAX_VERTICES = 120, 6000
 """An arm that is a thousand times longer than wide needs about half of these."""
@@ -153,9 +163,15 @@ class Mesh:
             self._flood()
             self.segments = self._march()
             self.ends = self._cross(self.segments)
+            if (failed := self.ends.failed).sum() > MOST_FAILED * failed.size:
+                x, y = self.ends.values[failed][0, self.surface.columns]
+                raise FitError(
+                    f"{failed.mean():.0%} of the fits along the contour failed, as at "
+                    f"({x:.6g}, {y:.6g})"
+                )
             misses = self._check()
-            self.rough = ~np.isnan(misses[:, 0])
-            new = np.vstack([self._splits(misses[self.rough]), self._coarse()])
+            self.rough = misses[:, 0] > TOLERANCE
+            new = np.vstack([self._splits(*misses[self.rough].T), self._coarse()])
             if not len(new) or self.heights.size > MAX_VERTICES:
                 return
             self._add(new)
@@ -213,16 +229,11 @@ class Mesh:
         last, last_miss, slopes = np.zeros(size), below.copy(), np.full(size, np.inf)
         failed, narrow = np.zeros((2, size), dtype=bool)
 
-        def point(rows: Ints, shares: Floats) -> Floats:
-            within = (shares - near[rows]) / (far[rows] - near[rows] + 1e-300)
-            points = self._between(nearer[rows], further[rows], within.clip(0, 1))
-            places = first[rows][:, columns] + shares[:, None] * steps[rows]
-            points[:, columns] = places.clip(*self.window)
-            return points
-
         def miss(rows: Ints, shares: Floats) -> Floats:
-            starts = point(rows, shares)
-            values, heights, failed[rows] = self.surface.at(starts[:, columns], starts)
+            within = (shares - near[rows]) / (far[rows] - near[rows] + 1e-300)
+            starts = self._between(nearer[rows], further[rows], within.clip(0, 1))
+            places = (first[rows][:, columns] + shares[:, None] * steps[rows]).clip(*self.window)
+            values, heights, failed[rows] = self.surface.at(places, starts)
             found = heights - levels[rows]
             with np.errstate(all="ignore"):
                 slopes[rows] = (found - last_miss[rows]) / (shares - last[rows])
@@ -236,15 +247,21 @@ class Mesh:
             return np.where(narrow[rows], 0, found)
 
         guess = np.where(cliff, 0.5, below / (below - above))
-        roots = find_roots(miss, np.zeros(size), below, guess, (0, 1), ACCURACY, np.ones(size))
+        roots = find_roots(
+            miss, np.zeros(size), below, guess, (0, 1), ACCURACY / NEARLY, np.ones(size)
+        )
         jumps = roots.at_bound | narrow
-        values = point(np.arange(size), np.where(jumps, near, roots.position))
+        # The last secant step is not taken: on an edge that grazes the level it can go far astray.
+        values = np.where((jumps | (last_miss < 0))[:, None], nearer, further)
+        # A finite step shows that the fits on its high side have missed their lowest minimum.
+        if (stepped := jumps & ~cliff & ~failed).any():
+            self.surface.learn(values[stepped.argmax()])
         # Where the height hardly changes along an edge, a change of level need not be followed.
         drifts = steps / np.where(~jumps & (slopes > 2 * TOLERANCE), slopes, np.inf)[:, None]
-        return Crossings(values, drifts, jumps, failed | ~roots.found)
+        return Crossings(values, drifts, jumps, failed | stepped | ~roots.found)
 
     def _check(self) -> Floats:
-        """Return the place at which each segment misses its level most, or NaN if it does not."""
+        """Return by how much each segment misses its level, and at which share of its length."""
         surface, (levels, _, edges), ends = self.surface, self.segments, self.ends
         rows, new = _numbered(self._checked, np.column_stack([levels, edges.reshape(-1, 4)]))
         start, end, jumps = ends.values[new, 0], ends.values[new, 1], ends.jumps[new].sum(axis=1)
@@ -258,29 +275,27 @@ class Mesh:
             miss = abs(found.heights - self.levels[levels[new[which]]])
             # A fit that failed says nothing about its segment.
             misses[which, share] = np.where(found.failed, 0, miss)
-        worst = self._between(start, end, shares[misses.argmax(axis=1)])[:, surface.columns]
-        worst[misses.max(axis=1) <= TOLERANCE] = np.nan
+        worst = np.column_stack([misses.max(axis=1), shares[misses.argmax(axis=1)]])
         self._misses = np.vstack([self._misses, worst])
         return self._misses[rows]
 
-    def _splits(self, misses: Floats) -> Floats:
-        """Return the `misses`, and where lines to them from the apexes leave the triangles."""
-        corners = self.segments.corners[self.rough]
+    def _splits(self, misses: Floats, shares: Floats) -> Floats:
+        """Return the vertices that mend the `rough` segments, given what `_check` found."""
+        columns, corners = self.surface.columns, self.segments.corners[self.rough]
+        start, end = self.ends.values[self.rough].swapaxes(0, 1)
+        missed = self._between(start, end, shares)
+        sharp = misses > SHARP * self.surface.lengths((end - start)[:, columns]).clip(0, 1)
+        # The line from the apex through the miss divides the third edge as these areas do.
         apex, left, right = self.places[corners.T]
-        ray = misses - apex
+        ray = missed[:, columns] - apex
         before, after = (
-            abs(ray[:, 0] * each[:, 1] - ray[:, 1] * each[:, 0])
-            for each in (left - apex, right - apex)
+            abs(np.linalg.det(np.stack([ray, each - apex], axis=1))) for each in (left, right)
         )
-        # A split at the very end of an edge would gain nothing.
+        # A split at the very end would gain nothing, and nor would a second from the other side.
         shares = (before / (before + after + 1e-300)).clip(0.1, 0.9)
-        # Two triangles may want to split the same edge.
         _, once = np.unique(np.sort(corners[:, 1:], axis=1), axis=0, return_index=True)
-        points = self.ends.values[self.rough, 0]
-        points[:, self.surface.columns] = misses
-        return np.vstack(
-            [points, self._on_edges(corners[once, 1:], shares[once], corners[once, 0])]
-        )
+        behind = self._on_edges(corners[once, 1:], shares[once], corners[once, 0])
+        return np.vstack([missed[sharp], behind])
 
     def _on_edges(self, edges: Ints, shares: Floats, beside: Ints) -> Floats:
         """Return points along some edges, to start from their ends or else from `beside`."""

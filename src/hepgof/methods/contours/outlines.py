@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from hepgof.arrays import Floats
+from hepgof.arrays import Bools, Floats
 from hepgof.methods.contours.mesh import Mesh
-from hepgof.methods.contours.surface import Surface
+from hepgof.methods.contours.surface import NewBranch, Surface
 from hepgof.toys.pvalues import require_level
 
 MARGIN = 3
@@ -16,6 +17,9 @@ MARGIN = 3
 
 GROWTH, WINDOWS = 4, 5
 """A side that a region touches moves out by this factor, which ends near 2000 sigma."""
+
+SETTLED = 0.02
+"""An open region's end is one only if it moves by less than this share in half the window."""
 
 Node = tuple[int, int]
 """A crossing, as the vertices inside and outside; or a vertex on the rim, twice."""
@@ -37,8 +41,8 @@ class Outline:
     remarks
         Why a line is open, or leaves the level, or is rough.
     failed
-        The places along the lines, ``(n, 2)``, whose fits did not converge. The region can
-        only be wider there.
+        The places along the lines, ``(n, 2)``, whose fits did not converge or missed their
+        lowest minimum. The region can only be wider there.
 
     Examples
     --------
@@ -64,7 +68,14 @@ def height_for(cl: float) -> float:
 
 
 def trace(surface: Surface, cls: Sequence[float]) -> tuple[list[Outline], Mesh]:
-    """Return the outlines for some confidence levels, in a window that grows to hold them."""
+    """Return the outlines for some confidence levels, and the mesh that they come from."""
+    while True:
+        with suppress(NewBranch):
+            return _widening(surface, cls)
+
+
+def _widening(surface: Surface, cls: Sequence[float]) -> tuple[list[Outline], Mesh]:
+    """Trace the levels in a window that grows until it holds them."""
     mesh = Mesh(surface, np.array([*map(height_for, cls)]))
     inside = mesh.places[mesh.heights < mesh.levels.max()]
     margin = MARGIN * mesh.levels.max() * np.hypot(*surface.frame)
@@ -112,27 +123,41 @@ def _outline(mesh: Mesh, level: int, cl: float) -> Outline:
     outer = np.unique(mesh.segments.edges[own][..., 1])
     failed.append(mesh.places[outer[mesh.failed[outer]]])
 
-    names, remarks = [surface.problem.specs[i].name for i in surface.columns], []
-    for side, axis in np.argwhere(sides.any(axis=0)).tolist():
-        name, value = names[axis], mesh.window[side, axis]
+    points, drifts = [each[:, :2].copy() for each in lines], [each[:, 2:].copy() for each in lines]
+    touched = np.asarray(sides.any(axis=0))
+    extent = _extent(mesh, np.vstack([surface.centre, *points]), touched & ~bounded)
+    remarks = _remarks(mesh, own, touched)
+    return Outline(cl, points, drifts, extent, remarks, np.unique(np.vstack(failed), axis=0))
+
+
+def _extent(mesh: Mesh, points: Floats, open_sides: Bools) -> Floats:
+    """Return the box around `points`, without the ends that grow with the window."""
+    halved = np.where(open_sides, (mesh.window + mesh.surface.centre) / 2, mesh.window)
+    inner = points[((halved[0] <= points) & (points <= halved[1])).all(axis=1)]
+    whole, part = (np.array([each.min(axis=0), each.max(axis=0)]) for each in (points, inner))
+    growing = (abs(whole - part) > SETTLED * np.ptp(whole, axis=0)) & (whole != mesh.surface.bounds)
+    return np.where(open_sides | growing, [[-np.inf], [np.inf]], whole)
+
+
+def _remarks(mesh: Mesh, own: Bools, touched: Bools) -> list[str]:
+    """Say where the lines of the segments `own`, which touch some sides, leave their level."""
+    surface, remarks = mesh.surface, []
+    for side, axis in np.argwhere(touched).tolist():
+        name, value = surface.problem.specs[surface.columns[axis]].name, mesh.window[side, axis]
         remarks.append(
             f"cut by the bound {name} = {value:g}"
-            if bounded[side, axis]
+            if value == surface.bounds[side, axis]
             else f"open towards {('low', 'high')[side]} {name}: followed as far as {value:.4g}"
         )
-    if mesh.ends.jumps[own].any():
-        remarks.append("cut where the profile jumps, as at the edge of negative rates")
-    if (rough := mesh.rough[own]).any():
-        x, y = places[rough][0, 0]
+    if (mesh.ends.jumps & ~mesh.ends.failed)[own].any():
+        remarks.append("cut by the edge of negative rates")
+    if (rough := own & mesh.rough).any():
+        x, y = mesh.ends.values[rough.argmax(), 0, surface.columns]
         remarks.append(
             f"too thin or ragged to resolve in {rough.sum()} places, such as ({x:.4g}, {y:.4g}): "
             "parts may be missing"
         )
-    points = np.vstack([surface.centre, *(each[:, :2] for each in lines)])
-    reached = np.where(bounded, mesh.window, [[-np.inf], [np.inf]])
-    extent = np.where(sides.any(axis=0), reached, [points.min(axis=0), points.max(axis=0)])
-    parts = [each[:, :2].copy() for each in lines], [each[:, 2:].copy() for each in lines]
-    return Outline(cl, *parts, extent, remarks, np.unique(np.vstack(failed), axis=0))
+    return remarks
 
 
 def _chains(following: dict[Node, Node]) -> list[list[Node]]:

@@ -96,7 +96,7 @@ class ContourResult(Result):
             extents = (interval((low, high)) for low, high in each.extent.T.tolist())
             rows.append((level, *extents, str(len(each.lines)), "; ".join(remarks)))
             for x, y in each.failed[:10].tolist():
-                failures[f"{level} near ({x:.6g}, {y:.6g})"] = "the fit did not converge"
+                failures[f"{level} near ({x:.6g}, {y:.6g})"] = "the fit did not reach its minimum"
         widths = np.ptp(self.outlines[0].extent, axis=0).tolist()
         best = ", ".join(
             f"{name} = {rounded(value, width / 3)}"

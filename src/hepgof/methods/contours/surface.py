@@ -7,7 +7,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.curvature import Curvature
-from hepgof.fitting.minimise import minimise
+from hepgof.fitting.minimise import keep_better, minimise
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.roots import find_roots
 from hepgof.fitting.search import Profile, profile
@@ -18,6 +18,9 @@ from hepgof.models.restarts.positions import OtherPositions
 
 MAX_RIVALS = 64
 """The members that get a descent of their own. Those that cost least go first."""
+
+MAX_BRANCHES = 3
+"""Each costs as many fits again. Published workspaces seldom need more than one."""
 
 FLAT = 1e4
 """A direction in which nothing rises within so many times the parameters' sizes is flat."""
@@ -42,11 +45,22 @@ class LowerMinimum(Exception):
         self.point = point
 
 
+class NewBranch(Exception):
+    """The profile has changed, and the heights that it gave before may be too high."""
+
+
 class Surface:
     """The profile over the two `columns` of a point.
 
     Its *height* is the root of the rise in deviance, which for a Gaussian is the distance from
     the minimum in standard deviations. It is infinite where a rate would have to be negative.
+
+    Attributes
+    ----------
+    frame
+        Two rows that span roughly the region within one standard deviation.
+    branches
+        Points at which the other parameters have a minimum that the fitter's restarts can miss.
     """
 
     def __init__(self, problem: Problem, columns: Ints, record: ObservedFit) -> None:
@@ -58,6 +72,7 @@ class Surface:
         owned = any(problem.specs[i].name in c.own[0] for c in problem.choices for i in columns)
         best = self._profile(self.centre[None], record.best.values) if owned else record.best
         self.floor = float(best.total[0])
+        self.branches: list[Floats] = []
         self.frame = self._frame()
 
     def _profile(self, places: Floats, starts: Floats) -> Profile:
@@ -66,18 +81,22 @@ class Surface:
         return profile(self.problem, self.problem.observed, points, self.held)
 
     def at(self, places: Floats, starts: Floats) -> Heights:
-        """Profile at `places`. A fit that fails from its start is tried from the best fit."""
-        found = self._profile(places, starts)
-        values, rises, failed = found.values, found.total - self.floor, unsettled(found)
-        if (rows := failed.nonzero()[0]).size:
-            again = self._profile(places[rows], self.record.best.values)
-            better = again.total < found.total[rows] + LOWER
-            rows, lower = rows[better], again.total[better] - self.floor
-            values[rows], rises[rows] = again.values[better], lower
-            failed[rows] = ~again.converged[better]
-        if (rises < -LOWER).any():
-            raise LowerMinimum(values[np.nanargmin(rises)])
-        return Heights(values, np.sqrt(np.where(np.isnan(rises), np.inf, rises.clip(0))), failed)
+        """Profile at `places`, from `starts` and the `branches`, or else from the best fit."""
+        found, rows = self._profile(places, starts), np.arange(len(places))
+        for branch in self.branches:
+            keep_better(found, rows, self._profile(places, branch[None]))
+        if (rows := rows[unsettled(found)]).size:
+            keep_better(found, rows, self._profile(places[rows], self.record.best.values))
+        rises = np.where(np.isnan(found.total), np.inf, found.total - self.floor)
+        if rises.min() < -LOWER:
+            raise LowerMinimum(found.values[rises.argmin()])
+        return Heights(found.values, np.sqrt(rises.clip(0)), unsettled(found))
+
+    def learn(self, point: Floats) -> None:
+        """Start all fits from `point` too, since those beside it ended in a higher minimum."""
+        if len(self.branches) < MAX_BRANCHES:
+            self.branches.append(point)
+            raise NewBranch
 
     @property
     def _sizes(self) -> Floats:
@@ -180,7 +199,10 @@ class Surface:
         problem = self.problem
         low, high = (np.where(problem.support.free, each, points) for each in problem.limits[:2])
         reached = Reached(points, problem.observed.repeat(len(points), axis=0), low, high)
-        proposed = (each for restart in problem.restarts for each in restart(reached))
+        proposed = [each for restart in problem.restarts for each in restart(reached)]
+        if any(problem.specs[i].bent for i in self.columns):
+            # A product or a ratio is the same with both signs turned.
+            proposed.append((np.arange(len(points)), np.where(self.held, -points, points)))
         return np.vstack([points[:0], *(x.clip(low[rows], high[rows]) for rows, x in proposed)])
 
     def _descended(self, starts: Floats, rise: float) -> Floats:
