@@ -8,6 +8,7 @@ edges. A merged bin that holds a blind one is blind.
 """
 
 from hepgof.plot.catalogue import figures
+from hepgof.plot.contours import contour
 from hepgof.plot.distributions import comparison, gof, pvalues, significance, step
 from hepgof.plot.grids import order_grid
 from hepgof.plot.inference import limit, limits, local_pvalues, scan
@@ -28,6 +29,7 @@ __all__ = [
     "bias_matrix",
     "breakdown",
     "comparison",
+    "contour",
     "correlations",
     "coverage",
     "cumulatives",

@@ -20,6 +20,10 @@ SCAN = (
     "The profile likelihood of {parameter}, with its 68% and 95% intervals shaded. Where there is "
     "a choice of function, the thick line is the lowest of the members' profiles."
 )
+CONTOUR = (
+    "The confidence regions of {} and {}, with all other parameters and any choice of function "
+    "profiled. A thin grey line is a bound, and a region that runs off the frame is open."
+)
 MEMBERS = (
     "The fit in {channel} with each member of the envelope. Below, the best background is "
     "subtracted: the spread of the curves is what the choice of function adds."

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from hepgof.errors import InputError, unknown
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
+from hepgof.methods.contours.result import ContourResult
 from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.outliers import Rejection
 from hepgof.methods.gof.result import GofResult
@@ -28,6 +29,7 @@ from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import Selection
 from hepgof.plot import (
     captions,
+    contours,
     distributions,
     grids,
     inference,
@@ -148,6 +150,9 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
             if result.breakdown:
                 caption = captions.BREAKDOWN.format(parameter=result.parameter)
                 yield "breakdown", Drawing(partial(breakdown, result), caption)
+        case ContourResult():
+            caption = captions.CONTOUR.format(*result.parameters)
+            yield "contours", Drawing(partial(contours.contour, result), caption)
         case BiasStudy():
             yield "bias", Drawing(partial(studies.bias, result), captions.BIAS)
             yield "coverage", Drawing(partial(studies.coverage, result), captions.COVERAGE)
