@@ -43,7 +43,7 @@ def test_a_result_comes_back_whole(name, tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["r.json"]
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", sorted(path.stem for path in SAVED.glob("*.json")))
 def test_files_of_format_one_still_open(name):
     def leaves(node, path=()):
         if not isinstance(node, dict | list):
