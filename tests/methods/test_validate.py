@@ -2,7 +2,9 @@
 
 import copy
 
+import cabinetry
 import numpy as np
+import pyhf
 import pytest
 from cases import (
     HOSTILE,
@@ -285,3 +287,18 @@ def test_bad_regions_are_refused(regions, message):
 def test_one_channel_cannot_be_left_out_in_turn():
     with pytest.raises(InputError, match="name a window"):
         validate(envelope_model())
+
+
+def test_the_prediction_is_that_of_cabinetry():
+    spec = pyhf.Workspace(search())
+    whole, (pdf, data) = spec.model(), pyhf_pair(spec.prune(channels=["VR"]))
+    # A nuisance that the fit has never seen joins it at its prior.
+    fitted = cabinetry.fit.fit(pdf, data)
+    matched = cabinetry.model_utils.match_fit_results(whole, fitted)
+    theirs = cabinetry.model_utils.prediction(whole, fit_results=matched)
+    place, ours = whole.config.channels.index("VR"), validate(spec, "VR", toys=0).channels["VR"]
+    assert ours.expected == pytest.approx(np.sum(theirs.model_yields[place], axis=0), rel=1e-3)
+    assert ours.errors == pytest.approx(theirs.total_stdev_model_bins[place][-1], rel=0.02)
+    assert ours.expected_total[1] == pytest.approx(
+        theirs.total_stdev_model_channels[place][-1], rel=0.02
+    )

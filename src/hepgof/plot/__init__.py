@@ -17,6 +17,7 @@ from hepgof.plot.limit_table import limit_table
 from hepgof.plot.maps import factor, residuals
 from hepgof.plot.matrices import correlations
 from hepgof.plot.ranking import breakdown, ranking
+from hepgof.plot.regions import compatibility, prediction, region_pvalues, validation
 from hepgof.plot.signals import subtracted, weighted_sum
 from hepgof.plot.spectra import cumulatives, fit, members, orders
 from hepgof.plot.stacks import stack, summary
@@ -29,6 +30,7 @@ __all__ = [
     "bias_matrix",
     "breakdown",
     "comparison",
+    "compatibility",
     "contour",
     "correlations",
     "coverage",
@@ -45,8 +47,10 @@ __all__ = [
     "nuisances",
     "order_grid",
     "orders",
+    "prediction",
     "pvalues",
     "ranking",
+    "region_pvalues",
     "residuals",
     "scan",
     "significance",
@@ -55,5 +59,6 @@ __all__ = [
     "step",
     "subtracted",
     "summary",
+    "validation",
     "weighted_sum",
 ]

@@ -20,6 +20,8 @@ from hepgof.methods.gof.result import GofResult
 from hepgof.methods.impacts.result import Impacts
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
+from hepgof.methods.regions.compatible import Compatibility
+from hepgof.methods.regions.validated import Validation
 from hepgof.methods.search.limit import Limit
 from hepgof.methods.search.limit_table import LimitTable
 from hepgof.methods.search.mass_scan_result import MassScan
@@ -41,6 +43,7 @@ from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing, Options
 from hepgof.plot.labels import check
 from hepgof.plot.limit_table import drawings as table_drawings
 from hepgof.plot.ranking import breakdown, ranking
+from hepgof.plot.regions import drawings as region_drawings
 
 
 def figures(result: Any, **options: Unpack[Options]) -> dict[str, Drawing]:
@@ -171,6 +174,8 @@ def _figures(result: Any) -> Iterator[tuple[str, Drawing]]:
                 "toys of the significance",
                 Drawing(partial(distributions.significance, result), captions.SIGNIFICANCE),
             )
+        case Validation() | Compatibility():
+            yield from region_drawings(result)
         case Limit():
             yield (
                 "CLs",

@@ -38,6 +38,8 @@ class Predictor:
         region = Region(
             left_out=omission.bins[own],
             tested=tested,
+            blind=part.blind[: part.cells],
+            variances=part.likelihood.variances(part.observed),
             observed=None if part.blind[: part.cells].all() else data,
             observed_total=float(data @ tested) if tested.any() else None,
         )

@@ -27,8 +27,10 @@ class Region:
     ----------
     left_out, tested
         The bins of the region, and those of them whose data are visible.
-    observed
-        The data, with 0 in blind bins.
+    blind
+        The bins of the channel that are blind, in the region or not.
+    observed, variances
+        The data, with 0 in blind bins; and their variances, unless they are plain counts.
     prediction
         The channel by sample, from the fit without the region.
     band
@@ -58,7 +60,9 @@ class Region:
 
     left_out: Bools
     tested: Bools
+    blind: Bools
     observed: Floats | None
+    variances: Floats | None
     observed_total: float | None
     prediction: ChannelFit | None = None
     band: Floats | None = None
@@ -160,6 +164,11 @@ class Validation(Result):
         return tail(*self._worst, failed=failed).interval if self._is_tested else None
 
     @property
+    def pvalue_text(self) -> str:
+        """`pvalue` as tables and plots write it: an upper bound if no toy is as bad."""
+        return toy_text(*self._worst, 2) if self._is_tested else "-"
+
+    @property
     def ranking(self) -> list[str]:
         """The names of the regions, the worst first and those without a test last."""
         tested = [name for name in self._scores if not self.channels[name]._untested]
@@ -214,9 +223,9 @@ class Validation(Result):
         """Return the table of the regions, the worst first."""
         failed = max(each.failed for each in self.channels.values())
         heading = [*self.notes, f"{self.toys} toys, {failed} failed"]
-        if self._is_tested and (count := len(self._scores)) > 1:
+        if self._is_tested and (count := sum(bool(x.pvalue) for x in self.channels.values())) > 1:
             heading.append(
-                f"global p-value {toy_text(*self._worst)} {interval(self.pvalue_interval)}, "
+                f"global p-value {self.pvalue_text} {interval(self.pvalue_interval)}, "
                 f"for the worst of {count} regions"
             )
         reasons: dict[str, list[str]] = {}
