@@ -92,7 +92,13 @@ def test_a_merged_bin_that_holds_a_blind_one_is_blind():
 
 def test_an_axis_without_a_label_gets_none():
     assert plot.fit(fitted()).figure.axes[1].get_xlabel() == ""
-    assert plot.fit(result("fit")).figure.axes[1].get_xlabel() == "Bin"
+
+
+def test_the_bins_of_a_workspace_are_numbered_and_have_no_width():
+    ax = plot.stack(result("fit"), unit="GeV", xlabel="m")
+    ticks = ax.figure.axes[1].get_xticklabels()
+    assert all(each.get_position()[0] == int(each.get_text()) + 0.5 for each in ticks)
+    assert ax.get_ylabel() == "Events / bin"
 
 
 def test_figures_pass_each_option_to_the_plots_that_it_suits():

@@ -66,7 +66,7 @@ class Bins:
     """Counts that span more than this factor get a logarithmic axis."""
 
     numbered = False
-    """Whether the axis only counts the bins, as that of a workspace does."""
+    """Whether the axis only counts the bins, which then have no width in any unit."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Bins:
         unit, widths = frame.horizontal(self.label)[1], np.diff(self.edges)
         usual = float(np.sort(widths)[widths.size // 2])
         same = abs(widths / usual - 1) < SLACK
-        if not self.points and (unit or self.channel.holds_events):
+        if not (self.points or self.numbered) and (unit or self.channel.holds_events):
             self.width = usual if same.mean() > 0.5 or not unit else 1.0
             width = np.format_float_positional(self.width, 3, fractional=False, trim="-")
             per = f"{width} {unit}".strip().removeprefix("1 ")
@@ -250,7 +250,7 @@ class Bins:
         least = np.append(shown, data[self.used & (data > 0)]).min(initial=top or 1)
         if top > self.log_range * max(least, self.scale.min()) if log is None else log:
             ax.set_yscale("log")
-            ax.set_ylim(least / 4, 2 * (top or 1))
+            ax.set_ylim(least / 8, 2 * (top or 1))
         else:
             bottom = min(depth, data[self.used].min(initial=0))
             ax.set_ylim(1.1 * bottom, 1.07 * max(top, ax.dataLim.y1) or 1)
@@ -266,9 +266,7 @@ class Bins:
             for i, (low, high) in enumerate(self.edges[changes].reshape(-1, 2)):
                 frame.shade(low, high, BLIND, None if i else "Blind")
             ax.set_xlim(self.edges[0], self.edges[-1])
-        label = self.label
-        if self.numbered and not label:
-            label = "" if frame.labels.get("unit") else "Bin"
+        if self.numbered:
             count = MaxNLocator(10, integer=True, steps=(1, 2, 5, 10), min_n_ticks=1)
             ticks = count.tick_values(self.edges[0], max(self.edges[-1] - 1, self.edges[0] + 1))
             ticks = ticks[(ticks >= self.edges[0]) & (ticks < self.edges[-1])]
@@ -276,4 +274,4 @@ class Bins:
             lower.set_xticks([], minor=True)
         entries = sorted(frame.entries(), key=lambda entry: entry[1] != "Data")
         title = self.title if title is None else title
-        return frame.finish(label, ylabel or self.counted, title, entries=entries)
+        return frame.finish(self.label, ylabel or self.counted, title, entries=entries)

@@ -2,7 +2,7 @@
 
 TOYS = (
     "The {test} statistic of toys that were drawn from the fit and fitted again. The line marks "
-    "the data, and the p-value is the share of toys at or beyond it."
+    "the data (an arrow, if far off), and the p-value is the share of toys at or beyond them."
 )
 PVALUES = (
     "The p-value of each test, in total and in each channel. About one in twenty falls to the "

@@ -154,7 +154,10 @@ def pvalues(result: GofResult, *, ax: Any = None, **labels: Unpack[Labels]) -> A
     ax.set_xscale("log")
     ax.set_xlim(min(0.5 / result.toys, 0.01), 1.3)
     name_rows(ax, (name for name, _ in rows))
-    return frame.finish("p-value", "")
+    # In a box, or its markers would pass for p-values of the rows behind it.
+    frame.finish("p-value", "").get_legend().set_frame_on(True)
+    ax.get_legend().get_frame().set(alpha=1, edgecolor="0.6")
+    return ax
 
 
 def step(

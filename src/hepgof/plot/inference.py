@@ -71,14 +71,13 @@ def _bands(ax: Any, x: Floats, observed: Floats | None, expected: Floats) -> flo
     values = np.append(expected, [] if observed is None else observed)
     top = float(values[np.isfinite(values)].max(initial=0)) or 1.0
     ends = np.minimum(expected, 100 * top)
+    ink = {"color": "black", "linewidth": 1.4 * pen(ax), "markersize": 4 * pen(ax)}
     if observed is not None:
-        ax.plot(
-            x, observed, "o-", color="black", markersize=4 * pen(ax), label="Observed", zorder=3
-        )
-    ax.plot(x, expected[:, 2], color="black", linestyle="--", label="Expected")
-    for n, ink in ((1, INNER_BAND), (2, OUTER_BAND)):
+        ax.plot(x, observed, "o-", label="Observed", zorder=3, **ink)
+    ax.plot(x, expected[:, 2], "--", label="Expected", **ink)
+    for n, fill in ((1, INNER_BAND), (2, OUTER_BAND)):
         label = rf"Expected $\pm{n}\sigma$"
-        ax.fill_between(x, ends[:, 2 - n], ends[:, 2 + n], color=ink, label=label, zorder=1 / n)
+        ax.fill_between(x, ends[:, 2 - n], ends[:, 2 + n], color=fill, label=label, zorder=1 / n)
     if x.size > 1:
         ax.set_xlim(x.min(), x.max())
     return top
@@ -100,7 +99,12 @@ def limit(result: Limit, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     _bands(ax, result.points, result.cls, result.expected_cls)
     found = f"{limit_text(result.expected[2], result.expected_errors[2])} expected"
     found = found if result.observed is None else limit_text(result.observed, result.observed_error)
-    ax.axhline(1 - result.cl, color=colour(1), label=text(f"{100 * result.cl:.4g}% CL: {found}"))
+    ax.axhline(
+        1 - result.cl,
+        color=colour(1),
+        linewidth=1.4 * pen(ax),
+        label=text(f"{100 * result.cl:.4g}% CL: {found}"),
+    )
     ax.set_ylim(0, 1.02)
     return frame.finish(result.parameter, r"$\mathrm{CL}_s$", result.method)
 
@@ -156,13 +160,21 @@ def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels])
         pvalues = special.ndtr(-result.expected_z)
     assert pvalues is not None
     ax, x, pvalues = (frame := Frame(ax, labels)).ax, result.masses, np.maximum(pvalues, 1e-300)
-    ax.plot(x, pvalues, color="black", marker="o", markersize=4 * pen(ax), label=label)
+    ax.plot(
+        x,
+        pvalues,
+        "o-",
+        color="black",
+        linewidth=1.4 * pen(ax),
+        markersize=4 * pen(ax),
+        label=label,
+    )
     if bounds.any():
         ax.plot(x[bounds], pvalues[bounds], "v", color="black", markersize=9, label="Upper bound")
     lowest = float(np.nanmin(np.append(pvalues / 10, 5e-4)))
     for z in range(1, 9):
         if (level := special.ndtr(-z)) > lowest:
-            ax.axhline(level, color=colour(1), linestyle=":", linewidth=1)
+            ax.axhline(level, color=colour(1), linestyle=":", linewidth=pen(ax))
             place = ax.get_yaxis_transform()
             ax.text(
                 1.01,

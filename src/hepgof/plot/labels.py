@@ -142,7 +142,7 @@ def stamp(ax: Any, labels: Labels, *, above: bool) -> list[Any]:
         shifted = offset_copy(ax.transAxes, ax.figure.figure, x, y, "points")
         part.set(position=(corner, 1), transform=shifted, va="baseline")
 
-    left, line = (1.1 * size, -2 * size) if inside else (0, (0.35 + 1.3 * stacked) * size)
+    left, line = (1.1 * size, -2 * size) if inside else (0, (1.9 if stacked else 0.35) * size)
     pin(first, 0, left, line)
     pin(status, 0, left + (width(first) + 0.35 * size) * bool(name), line)
     if stacked:

@@ -91,7 +91,7 @@ def cumulatives(
     data, model = data / (data[-1] or 1), model / (model[-1] or 1)
     ax.plot(edges, data, color="black", linewidth=1.5 * pen(ax), label="Data")
     ax.plot(edges, model, color=colour(0), linewidth=1.5 * pen(ax), linestyle="--", label="Fit")
-    lower.plot(edges, data - model, color="black")
+    lower.plot(edges, data - model, color="black", linewidth=1.2 * pen(ax))
     ax.set_ylim(0, 1.04)
     largest = abs(data - model).argmax()
     lower.vlines(edges[largest], 0, (data - model)[largest], color=colour(1), linewidth=3)

@@ -154,6 +154,8 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
             heights,
             errors,
             fmt=f"{marker(i)}-",
+            linewidth=1.4 * pen(ax),
+            elinewidth=0.7 * pen(ax),
             markersize=4 * pen(ax),
             color=colour(i),
             label=label,

@@ -20,6 +20,10 @@ from hepgof.plot.bins import WINDOW, Bins
 from hepgof.plot.canvas import text
 from hepgof.plot.frame import Frame
 
+UNROLLED = "Bin, unrolled"
+NUMBERED = "Bin", UNROLLED
+"""The labels of axes that only count their bins. The first is that of a workspace."""
+
 
 def fit_of(result: Any) -> FitResult:
     """Return a fit, or the one that a result holds."""
@@ -75,12 +79,12 @@ class View(Bins):
         if axis is None and not flat:
             if rebin is not None:
                 raise InputError(f"channel {self.name!r} has several axes: rebin one with `stack`")
-            along, edges, label = np.arange(size), np.arange(size + 1.0), "Bin, unrolled"
+            along, edges, label = np.arange(size), np.arange(size + 1.0), UNROLLED
         else:
             axis = position(channel, axis or 0)
             along = np.indices([*map(len, channel.axes)])[axis].ravel()
             edges, label = channel.axes[axis].edges, channel.axes[axis].label
-        self.numbered = not channel.holds_points and np.array_equal(edges, np.arange(edges.size))
+        self.numbered = label in NUMBERED and np.array_equal(edges, np.arange(edges.size))
         inside, words = (np.True_, []) if at is None else line_through(channel, int(axis or 0), at)
 
         def holds(mask: Any) -> Any:
