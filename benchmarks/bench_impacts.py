@@ -56,7 +56,6 @@ def _beside_cabinetry(name):
         return True
 
     def warm():
-        # JAX compiles one function for the free fit, and one for each nuisance that is held.
         cabinetry.fit.fit(pdf, data)
 
     # Minuit reports on every fit.
