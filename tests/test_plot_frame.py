@@ -1,6 +1,7 @@
 """The labels, the units, the room for legends and the merging of bins, which all plots share."""
 
 import inspect
+from dataclasses import replace
 
 import hist
 import matplotlib.pyplot as plt
@@ -92,6 +93,10 @@ def test_a_merged_bin_that_holds_a_blind_one_is_blind():
 
 def test_an_axis_without_a_label_gets_none():
     assert plot.fit(fitted()).figure.axes[1].get_xlabel() == ""
+    fit = fitted()
+    ((name, channel),) = fit.channels.items()
+    old = replace(channel, axes=(replace(channel.axes[0], label="Axis 0"),))
+    assert plot.fit(replace(fit, channels={name: old})).figure.axes[1].get_xlabel() == ""
 
 
 def test_the_bins_of_a_workspace_are_numbered_and_have_no_width():

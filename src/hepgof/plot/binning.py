@@ -101,6 +101,6 @@ def line_through(channel: ChannelFit, axis: int, at: Any) -> tuple[Bools, list[s
             raise InputError(f"at={value:g} is outside {name}, {edges[0]:g} to {edges[-1]:g}")
         found = int(np.searchsorted(edges, value, side="right")) - 1
         inside &= indices[i] == found
-        shown = axis_label(other.label) if other.label else text(name)
+        shown = axis_label(other.label) or text(name)
         cuts.append(f"{shown}: {edges[found]:g} to {edges[found + 1]:g}")
     return inside, cuts

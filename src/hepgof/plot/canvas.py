@@ -1,6 +1,7 @@
 """What the plots share: colours, and names that stay text."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -70,6 +71,8 @@ def text(name: object, longest: int = LONGEST_NAME) -> str:
 
 def axis_label(label: str) -> str:
     """Return a histogram's label, which by hist's convention may hold mathematics."""
+    if re.fullmatch(r"Axis \d+", label):
+        return ""  # What hist puts in for no label, and files of format 1 kept.
     if label.count("$") < 2 or mpl.rcParams["text.usetex"]:
         return text(label, LONGEST_LABEL)
     try:

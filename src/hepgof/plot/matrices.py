@@ -18,7 +18,7 @@ from hepgof.plot.view import fit_of
 PER_BIN = re.compile(r"^prop_bin|(?<!\.covariance)(?<!\.ratio)\[\d+\]$")
 """The names that builders give to a parameter of one bin. The two others count eigenvectors."""
 
-SMALLEST_FONT = 4
+SMALLEST_FONT = 3.5
 """In points. Numbers that would be smaller are left to the colours."""
 
 
@@ -129,7 +129,7 @@ def write_cells(ax: Any, bold: float = np.inf) -> Any:
     """Write the numbers into a finished matrix, those beyond `bold` in bold. Return the axes."""
     matrix = np.ma.filled(ax.images[0].get_array(), np.nan)
     width, height = 72 * ax.bbox.size / ax.figure.dpi / matrix.shape[::-1]
-    size = min(width / (4.8 * LETTER), 0.7 * height, 0.8 * mpl.rcParams["font.size"])
+    size = min(width / (5.6 * LETTER), 0.7 * height, 0.8 * mpl.rcParams["font.size"])
     for (i, j), value in np.ndenumerate(matrix) if size >= SMALLEST_FONT else ():
         words = "" if np.isnan(value) else f"{value:z.2f}".replace("-", "\N{MINUS SIGN}")
         ink, weight = (
