@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib import resources
 from itertools import chain, count
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jinja2
 
@@ -99,6 +99,9 @@ class _Figure(NamedTuple):
     number: int = 0
 
 
+Titled = TypeVar("Titled", _Figure, Table)
+
+
 def _draw(section: Section, style: str | None, numbers: Iterator[int]) -> list[_Figure]:
     """Draw a section's figures. One that cannot be drawn becomes a line of the verdict."""
     drawn = []
@@ -112,12 +115,12 @@ def _draw(section: Section, style: str | None, numbers: Iterator[int]) -> list[_
     return [figure._replace(number=next(numbers)) for series in _series(drawn) for figure in series]
 
 
-def _series(figures: Iterable[_Figure]) -> list[list[_Figure]]:
-    """Put together the figures that show the same for different channels or tests."""
-    found: dict[str, list[_Figure]] = {}
-    for figure in figures:
-        found.setdefault(kind_of(figure.title), []).append(figure)
-    return [*found.values()]
+def _series(items: Iterable[Titled]) -> list[list[Titled]]:
+    """Put together the figures or tables that show the same for different channels or tests."""
+    found: dict[str, list[Titled]] = {}
+    for item in items:
+        found.setdefault(kind_of(item.title), []).append(item)
+    return list(found.values())
 
 
 def _files(tables: list[list[Table]], figures: list[list[_Figure]]) -> dict[str, bytes]:

@@ -104,8 +104,12 @@ def _distinct(titles: Iterable[str]) -> list[str]:
 
 
 def _tables(result: Result) -> list[Table]:
-    parts = result.selections.values() if isinstance(result, EnvelopeSelection) else ()
-    return [table for each in (result, *parts) for table in each.whole_tables()]
+    parts = result.selections if isinstance(result, EnvelopeSelection) else {}
+    return result.whole_tables() + [
+        replace(table, title=f"{table.title} of {family}")
+        for family, selection in parts.items()
+        for table in selection.whole_tables()
+    ]
 
 
 def _tell_apart(sections: list[Section]) -> None:
@@ -114,11 +118,13 @@ def _tell_apart(sections: list[Section]) -> None:
     figures = Counter(title for s in sections for title in s.drawings)
 
     def own(title: str, section: Section, counts: Counter[str]) -> str:
-        shared = counts[title] > 1 and title != section.title
-        return title + f" ({section.title})" * shared
+        return title + f" ({section.title})" * (counts[title] > 1)
 
     for s in sections:
-        s.tables = [replace(each, title=own(each.title, s, tables)) for each in s.tables]
+        # A first table whose title the section's own begins with needs no other.
+        titles = [own(each.title, s, tables) for each in s.tables]
+        titles[:1] = [s.title] if s.title.startswith(s.tables[0].title) else titles[:1]
+        s.tables = [replace(t, title=title) for t, title in zip(s.tables, titles, strict=True)]
         s.drawings = {own(title, s, figures): each for title, each in s.drawings.items()}
 
 
