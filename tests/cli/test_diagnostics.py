@@ -186,3 +186,11 @@ def test_the_report_has_each_title_once_and_a_caption_for_each_figure():
     assert min(len(caption) for _, _, caption in figures) > 40
     assert {*re.findall(r'href="#([^"]+)', page)} <= {*re.findall(r'id="([^"]+)', page)}
     assert len([*Path("report_files").glob("*.pdf")]) == len(figures)
+
+
+def test_a_large_model_with_few_events_gets_no_interval_by_the_formula():
+    rates = [(f"n{i}", "normsys", {"lo": 0.99, "hi": 1.01}) for i in range(25)]
+    content = workspace({"SR": ([2], sample("b", [1.5], *rates), sample("s", [3], MU))})
+    results, (concern,) = surveyed(content, ["gof", "limit", "significance"])
+    assert "Interval" not in results
+    assert "`hepgof envelope`" in concern

@@ -24,10 +24,6 @@ def _windows(text: str) -> Callable[[Command], Command]:
     )
 
 
-def _groups(members: str, text: str) -> Callable[[Command], Command]:
-    return click.option("--group", "groups", multiple=True, metavar=f"NAME={members}", help=text)
-
-
 @click.command()
 @options.model
 @_windows("Give the yields in the bins that overlap this range.")
@@ -63,7 +59,7 @@ def validate(job: Any, regions: Any, spans: Any, toys: int) -> Any:
 @click.command()
 @options.model
 @_parameter
-@_groups("CHANNELS", "Channels that share a value: names or regular expressions.")
+@options.groups("CHANNELS", "Channels that share a value: names or regular expressions.")
 @click.option("--unbounded", is_flag=True, help="Ignore the parameter's range, to see deficits.")
 @options.toys(1000)
 @options.output
@@ -85,7 +81,7 @@ def compatibility(job: Any, groups: Any, unbounded: bool, **settings: Any) -> An
 @click.command()
 @options.model
 @_parameter
-@_groups("NUISANCES", "As in 'jets=JER,JES*'.  [default: the datacard's groups]")
+@options.nuisance_groups
 @_asimov
 @click.option("--bounded", is_flag=True, help="Keep the strength's bounds, as Combine does.")
 @options.running

@@ -38,6 +38,15 @@ def masses(text: str) -> Callable[[Command], Command]:
     return click.option("--masses", type=(float, float, float), metavar="LOW HIGH STEP", help=text)
 
 
+def groups(members: str, text: str) -> Callable[[Command], Command]:
+    """Return the option for named groups."""
+    return click.option("--group", "groups", multiple=True, metavar=f"NAME={members}", help=text)
+
+
+nuisance_groups = groups(
+    "NUISANCES", "For the impacts, as in 'jets=JER,JES*'.  [default: the datacard's groups]"
+)
+
 inputs = click.argument("inputs", nargs=-1, required=True)
 
 workspace = _all(

@@ -32,12 +32,16 @@ SECTIONS = (
 @click.option("--skip", type=click.Choice(SECTIONS), multiple=True, help="A section to leave out.")
 @click.option("-o", "--output", default="report.html", metavar="FILE", help="The HTML file.")
 @click.option("--title", help="The heading.  [default: the inputs]")
+@options.nuisance_groups
 @options.look
-def report(output: str, title: str | None, toys: int | None, skip: list[str], **given: Any) -> None:
+def report(
+    output: str, title: str | None, toys: int | None, skip: list[str], groups: Any, **given: Any
+) -> None:
     """Run all that applies to the input, and write one HTML file.
 
     Its figures (PDF) and tables (LaTeX, CSV) go into a folder beside it.
     """
+    from hepgof.cli.arguments import read_groups
     from hepgof.cli.survey import survey
     from hepgof.cli.transfer import take_job
 
@@ -46,7 +50,7 @@ def report(output: str, title: str | None, toys: int | None, skip: list[str], **
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
         job = take_job(given, toy_options=running, selection_toys=seeded)
-        results, concerns = survey(job, toys, skip, _announce)
+        results, concerns = survey(job, toys, skip, _announce, read_groups(groups))
     _announce("Figures")
     try:
         hepgof.report(

@@ -8,13 +8,18 @@ import hepgof
 from hepgof.builders.combine import as_problem
 from hepgof.cli.job import Job
 from hepgof.errors import FitError, InputError
+from hepgof.fitting.observed import fit_observed
 from hepgof.methods.fit import FitResult
+from hepgof.methods.intervals.calibration import has_few_events
 
 TOYS = 2000
 """For the goodness of fit and the bias, as in their own functions."""
 
 CHANNEL_TOYS, FEWEST_TOYS, FEW_CHANNELS = 1000, 200, 8
 """Toys that are fitted once for each channel. Past a few, they fall to what still resolves 0.05."""
+
+FEW_PARAMETERS = 20
+"""Up to so many, the toys of a Feldman-Cousins interval take seconds."""
 
 MOST_SCANS = 4
 """The parameters of interest that get an interval each."""
@@ -30,9 +35,15 @@ def yields_of(fit: FitResult, window: Any = None) -> dict[str, Any]:
 
 
 def survey(
-    job: Job, toys: int | None, skip: Collection[str], announce: Callable[[str], None]
+    job: Job,
+    toys: int | None,
+    skip: Collection[str],
+    announce: Callable[[str], None],
+    groups: Any = None,
 ) -> tuple[dict[str, Any], list[str]]:
-    """Return the results by section, and what could not be done."""
+    """Return the results by section, and what could not be done. `groups` are for the impacts."""
+    if groups and (not job.is_model or "impacts" in skip):
+        raise InputError("--group is for the impacts in the report of a workspace or a datacard")
     results = {f"Envelope of {name}": each for name, each in job.selections.items()}
     if not all(each.members for each in results.values()):
         return results, ["Without a background that describes the data, nothing further was run."]
@@ -60,7 +71,7 @@ def survey(
     )
     fit = attempt("Fit", lambda: tested.fit if tested else hepgof.fit(model, fixed=job.fixed))
     steps = [*_checks(job, model, fit, toys)] if fit else []
-    for name, title, find in (*steps, *_answers(job, model, fit, toys)):
+    for name, title, find in (*steps, *_answers(job, model, toys, groups)):
         if name not in skip:
             attempt(title, find)
     if not results:
@@ -74,7 +85,8 @@ def _checks(job: Job, model: Any, fit: FitResult, toys: int | None) -> Iterator[
     yield "yields", "Yields", partial(yields_of, fit)
     visible = [each for each in fit.channels.values() if each.used.any()]
     if toys is None:
-        toys = max(CHANNEL_TOYS * FEW_CHANNELS // max(len(visible), FEW_CHANNELS), FEWEST_TOYS)
+        toys = round(CHANNEL_TOYS * FEW_CHANNELS // max(len(visible), FEW_CHANNELS), -2)
+        toys = max(toys, FEWEST_TOYS)
     settings: dict[str, Any] = {"toys": toys, "fixed": job.fixed, **job.toy_options}
     # Spectra have backgrounds of their own, which no other channel predicts.
     if job.is_model and len(visible) > 1:
@@ -94,7 +106,18 @@ def _free(job: Job, model: Any) -> list[str]:
     return [name for name in model.pois if name not in job.fixed]
 
 
-def _answers(job: Job, model: Any, fit: FitResult | None, toys: int | None) -> Iterator[Step]:
+def _interval(job: Job, model: Any, name: str) -> Any:
+    """Scan a parameter, unless its toys would take longer than all the rest of the report."""
+    scan = partial(hepgof.scan, model, parameter=name, fixed=job.fixed, **job.toy_options)
+    if not job.is_model or len(model.parameters) <= FEW_PARAMETERS:
+        return scan()
+    found: Any = scan(toys=0)
+    if has_few_events(found.curve, fit_observed(found.curve.problem)):
+        raise InputError("so few events take minutes of toys, which `hepgof envelope` throws")
+    return found
+
+
+def _answers(job: Job, model: Any, toys: int | None, groups: Any) -> Iterator[Step]:
     """Yield what measures the parameters of interest; if any bin is blind, what is expected."""
     if not (pois := _free(job, model)):
         return
@@ -110,14 +133,14 @@ def _answers(job: Job, model: Any, fit: FitResult | None, toys: int | None) -> I
         count = TOYS if toys is None else max(toys, 2)
         yield "bias", f"Bias{of_first}", partial(hepgof.bias_study, model, toys=count, **running)
     for name in () if blind else pois[:MOST_SCANS]:
-        find = partial(hepgof.scan, model, parameter=name, fixed=job.fixed, **job.toy_options)
+        find = partial(_interval, job, model, name)
         yield "interval", "Interval" + f" of {name}" * (len(pois) > 1), find
     if len(pois) == 2:
         find = partial(on_data_or_asimov, hepgof.contour, parameters=pois, fixed=job.fixed)
         yield "contour", "Expected contours" if blind else "Contours", find
-    if job.is_model or (fit and fit.constraints):
+    if job.is_model:
         title = f"{'Expected impacts' if blind else 'Impacts'} on {pois[0]}"
-        yield "impacts", title, partial(on_data_or_asimov, hepgof.impacts, **first)
+        yield "impacts", title, partial(on_data_or_asimov, hepgof.impacts, groups=groups, **first)
     yield "significance", f"Significance{of_first}", partial(hepgof.significance, model, **running)
     title = "Limit" + f" on {pois[0]}" * (len(pois) > 1)
     yield "limit", title, partial(hepgof.upper_limit, model, **running)

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from hepgof.errors import InputError
+from hepgof.methods.fit import FitResult
 from hepgof.methods.result import Result
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.plot.catalogue import figures_of
+from hepgof.plot.channel_figures import MOST_CHANNELS
 from hepgof.plot.drawing import Drawing, Options
 from hepgof.reporting.verdict import Finding, findings
 from hepgof.tables import Table
@@ -49,8 +51,8 @@ class Section:
     ----------
     folded
         Whether it is one of many that are alike, and opens on a click.
-    undrawn
-        Whether its figures are left out for that reason.
+    remark
+        Which figures are left out.
     """
 
     title: str
@@ -59,7 +61,7 @@ class Section:
     drawings: dict[str, Drawing]
     findings: list[Finding]
     folded: bool = False
-    undrawn: bool = False
+    remark: str | None = None
 
     @property
     def question(self) -> str | None:
@@ -85,6 +87,11 @@ def sections_of(results: Any, options: Options) -> list[Section]:
         for fit in (s for s in sections if s.result is getattr(test.result, "fit", None)):
             _share(test, fit)
     _fold([each for each in sections if isinstance(each.result, EnvelopeSelection)])
+    for each in sections:
+        held = getattr(each.result, "fit", each.result)
+        drawn = sum(title.startswith(("fit in ", "residuals in ")) for title in each.drawings)
+        if isinstance(held, FitResult) and MOST_CHANNELS == drawn < len(held.channels):
+            each.remark = f"Of {len(held.channels)} channels, the {drawn} that fit worst are drawn."
     _tell_apart(sections)
     return sections
 
@@ -142,5 +149,9 @@ def _fold(envelopes: list[Section]) -> None:
     if len(envelopes) > MOST_ENVELOPES:
         ranked = sorted(envelopes, key=lambda s: all(each.kind != "look" for each in s.findings))
         for i, section in enumerate(ranked):
-            section.folded, section.undrawn = True, i >= MOST_ENVELOPES
-            section.drawings = {} if section.undrawn else section.drawings
+            section.folded = True
+            if i >= MOST_ENVELOPES:
+                section.drawings = {}
+                section.remark = (
+                    f"Only {MOST_ENVELOPES} envelopes are drawn, first those that need a look."
+                )
