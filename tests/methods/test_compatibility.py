@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from cases import (
     MU,
+    PEAK,
     envelope_model,
     every_modifier,
     falling,
@@ -199,3 +200,13 @@ def test_it_is_saved_and_merged(tmp_path):
 def test_bad_options_are_refused(options, message):
     with pytest.raises(InputError, match=message):
         compatibility(counts(a=150, b=170), **options)
+
+
+def test_channels_that_only_pyhf_can_evaluate_are_split_too():
+    def category(mu):
+        return hepgof.spectrum(falling(10, seed=mu, mu=mu), background=Exponential(), signal=PEAK)
+
+    model = hepgof.combine({"a": category(1), "b": category(4)})
+    ours, theirs = (compatibility(each, toys=0) for each in (model, model.to_pyhf()))
+    assert theirs.values == pytest.approx(ours.values, abs=1e-3)
+    assert theirs.statistic == pytest.approx(ours.statistic, abs=1e-3)
