@@ -2,7 +2,7 @@
 
 Both sides start from the model and fit it. ``mncontour`` is asked for as many points as hepgof
 has on each contour. It has a compiled gradient. On spectra it runs at its quickest strategy,
-and on workspaces, where that one gives up, at its default.
+and on workspaces, at its default. If it finds no points, its `experimental` search takes over.
 """
 
 import iminuit
@@ -18,7 +18,10 @@ from hepgof.shapes import Bernstein, Exponential, Gaussian, PowerLaw
 
 LEVELS = (0.6827, 0.95)
 PEAKS = {"a": (122.0, 2.0, 100.0), "b": (126.0, 2.0, 100.0)}
-PUBLISHED = [("1Lbb_700_250", ("mu_Top", "mu_W")), ("1Lbb_700_250", ("mu_SIG", "mu_ST"))]
+PUBLISHED = {
+    "agc_ttbar": ("ttbar_norm", "Jet energy scale"),
+    "1Lbb_700_250": ("mu_SIG", "mu_ST"),
+}
 
 
 def rows():
@@ -28,7 +31,7 @@ def rows():
         if wanted(case := f"{case} of {bins} bins, two signals"):
             spectra = _spectra(categories, bins)
             yield _row(case, _model(spectra, Exponential()), ("mu_a", "mu_b"), _minuit(spectra))
-    for name, pair in PUBLISHED:
+    for name, pair in PUBLISHED.items():
         if wanted(name):
             yield _published(name, pair)
     members = hepgof.Envelope([Exponential(), PowerLaw(), Bernstein(3)])
@@ -48,6 +51,8 @@ def _row(case, model, pair, peer):
         minuit.migrad()
         for cl, size in sizes.items():
             theirs[cl] = minuit.mncontour(first, second, cl=cl, size=size)
+            if not len(theirs[cl]):
+                theirs[cl] = minuit.mncontour(first, second, cl=cl, size=size, experimental=True)
         return all(len(theirs[cl]) >= size for cl, size in sizes.items())
 
     ours = each(lambda: hepgof.contour(model, pair))

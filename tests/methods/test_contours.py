@@ -95,6 +95,7 @@ SHAPES = {
         None,
     ),
     "both signs": (lambda a, b: (a * b, a / b), [1, 1], [0.1, 0.2], (2, 2), None),
+    "mirrored": (lambda a, b: (a * b, a - b), [1, 0], [0.1, 0.2], (2, 2), None),
     "ring": (lambda a, b: (a * a + b * b, a), [1, 0.5], [0.1, 0.8], (1, 2), None),
     "small hole": (lambda a, b: (a * a + b * b, a), [1, 0.1], [0.39, 2], (2, 2), None),
     "no parabola": (lambda a, b: (a * a, b * b + a), [-0.1, -0.1], [0.1, 0.1], (1, 1), None),

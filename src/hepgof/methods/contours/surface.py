@@ -22,6 +22,9 @@ MAX_RIVALS = 64
 MAX_BRANCHES = 3
 """Each costs as many fits again. Published workspaces seldom need more than one."""
 
+MIRROR = 100.0
+"""A mirror image of a minimum that lies ten sigma higher comes from no symmetry."""
+
 FLAT = 1e4
 """A direction in which nothing rises within so many times the parameters' sizes is flat."""
 
@@ -200,9 +203,10 @@ class Surface:
         low, high = (np.where(problem.support.free, each, points) for each in problem.limits[:2])
         reached = Reached(points, problem.observed.repeat(len(points), axis=0), low, high)
         proposed = [each for restart in problem.restarts for each in restart(reached)]
-        if any(problem.specs[i].bent for i in self.columns):
-            # A product or a ratio is the same with both signs turned.
-            proposed.append((np.arange(len(points)), np.where(self.held, -points, points)))
+        # A product or a ratio is the same with both signs turned, which no restart proposes.
+        mirrored = np.where(self.held, -points, points).clip(low, high)
+        alike = problem.objective(mirrored, reached.data).deviance < self.floor + MIRROR
+        proposed.append((alike.nonzero()[0], mirrored[alike]))
         return np.vstack([points[:0], *(x.clip(low[rows], high[rows]) for rows, x in proposed)])
 
     def _descended(self, starts: Floats, rise: float) -> Floats:
