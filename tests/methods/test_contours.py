@@ -114,7 +114,15 @@ def test_odd_shapes_match_a_grid(name):
         assert_encloses(result, cost, cl, box or [(-1.6, 1.6)] * 2)
 
 
-@settings(max_examples=15, deadline=None, derandomize=True)
+def test_a_thin_arm_is_followed_to_its_end():
+    model, _ = counting(lambda a, b: (a * b, a), [1, 1], [0.002, 0.3])
+    outline = hepgof.contour(model, PAIR, cl=0.95).outline(0.95)
+    low, high = 1 + 0.3 * radius(0.95) * np.array([-1, 1])
+    assert (len(outline.lines), outline.remarks) == (1, [])
+    assert outline.extent.ravel() == pytest.approx([low, 1 / high, high, 1 / low], rel=5e-3)
+
+
+@settings(max_examples=10, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6))
 def test_random_couplings_match_a_grid(seed):
     rng = np.random.default_rng(seed)

@@ -50,6 +50,12 @@ They are how well the jump is located, the longest segment along it, and the lon
 COARSE = 0.03
 """A triangle with more than this share of a region's area is split, as it may hide a hole."""
 
+PATIENCE = 10
+"""After so many rounds the mesh is creeping along a thin arm. Fits can find its floor faster."""
+
+AHEAD = np.linspace(0, 1, 40)[1:-1] ** 2
+"""Where they look, as shares of the way from the arm's tip to the side of the window."""
+
 MOST_FAILED = 0.1
 """Contours of which a larger share rests on failed fits are not reported."""
 
@@ -158,7 +164,7 @@ class Mesh:
         """Refine the contours within `window`, the rows of its lower and its upper corner."""
         self.window = window
         self._add(self._from_best(window[[[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1]]))
-        for _ in range(MAX_ROUNDS):
+        for done in range(1, MAX_ROUNDS + 1):
             self._triangulate()
             self._flood()
             self.segments = self._march()
@@ -175,6 +181,20 @@ class Mesh:
             if not len(new) or self.heights.size > MAX_VERTICES:
                 return
             self._add(new)
+            if done % PATIENCE == 0:
+                self._run_ahead()
+
+    def _run_ahead(self) -> None:
+        """Add the floor of the valley past the ends of the region, where it lies inside."""
+        for axis, sides in enumerate(self.window.T):
+            inside = self.values[self.heights < self.levels.max()]
+            along = inside[:, column := self.surface.columns[axis]]
+            tips = inside[[along.argmin(), along.argmax()]].repeat(AHEAD.size, axis=0)
+            tips[:, column] += np.tile(AHEAD, 2) * (sides.repeat(AHEAD.size) - tips[:, column])
+            # From all along an arm, its pieces grow together at once.
+            self._add(found := self.surface.floors(tips, axis, self.levels.max()))
+            if len(found):
+                self._fit(np.arange(self.heights.size - len(found), self.heights.size))
 
     def sides(self, rows: Ints) -> Bools:
         """Say on which sides of the window all vertices along the last axis of `rows` lie."""

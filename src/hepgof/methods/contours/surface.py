@@ -175,6 +175,12 @@ class Surface:
         ways[:, self.columns] = between[:, 1:-1].reshape(-1, 2)
         return np.vstack([*found, minima[1:], ways])
 
+    def floors(self, starts: Floats, axis: int, height: float) -> Floats:
+        """Profile with one of the two held as in `starts`, and return what lies below `height`."""
+        held = np.arange(self.held.size) == self.columns[axis]
+        found = profile(self.problem, self.problem.observed, starts, held, ROUGH)
+        return np.asarray(found.values[found.total < self.floor + height**2])
+
     def whitened(self, places: Floats) -> Floats:
         """Return `places` in units of the `frame`, in which a Gaussian's contours are circles."""
         return np.asarray((places - self.centre) @ np.linalg.inv(self.frame))
