@@ -64,7 +64,7 @@ def test_files_of_format_one_still_open(name):
 def test_every_kind_of_result_has_such_a_file():
     exported = {name: getattr(hepgof, name) for name in hepgof.__all__}
     results = {n for n, kind in exported.items() if Result in getattr(kind, "__mro__", ())}
-    results -= {"PeakFit"}  # Newer than format 1.
+    results -= {"ContourResult", "PeakFit"}  # Newer than format 1.
     assert {json.loads(path.read_text())["type"] for path in SAVED.iterdir()} == results
 
 
