@@ -256,3 +256,12 @@ def test_the_catalogue_has_the_plots_that_suit_the_model():
 def test_what_cannot_be_drawn_is_explained(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+def test_pooled_statistics_make_no_background_a_signal(tmp_path):
+    fit = hepgof.fit(hepgof.from_datacard(hepgof.examples.datacard(tmp_path), mass=400))
+    assert any(name.startswith("prop_binSR") for name in fit.values)
+    assert len(fit.channels["SR"].signals) == 1
+    assert drawn(plot.stack(fit, "SR"), "top").get_data().values == pytest.approx(
+        fit.channels["SR"].samples["top"] + fit.channels["SR"].samples["jets"]
+    )

@@ -7,6 +7,7 @@ import numpy as np
 
 from hepgof.arrays import Bools, Floats
 from hepgof.models.channel import Channel
+from hepgof.models.factors.morphing import Morphed
 from hepgof.models.likelihoods.poisson import POISSON
 from hepgof.models.problem import Problem
 from hepgof.models.regions import Region, build_regions
@@ -34,7 +35,13 @@ def by_sample(problem: Problem, part: Channel, point: Floats) -> dict[str, Float
 def signal_samples(problem: Problem, part: Channel) -> tuple[str, ...]:
     """Name a channel's signals. Those of a workspace are known only by their strength."""
     pois = {*problem.pois}
-    own = (t for t in part.terms if t.role == "signal" or not pois.isdisjoint(t.parameters))
+
+    def scaled(term: Term) -> bool:
+        # A card's pooled statistics make every process depend on the strength.
+        own = (each for each in term.factors if not isinstance(each, Morphed))
+        return any(not pois.isdisjoint(each.parameters) for each in own)
+
+    own = (term for term in part.terms if term.role == "signal" or scaled(term))
     return tuple(dict.fromkeys(term.name for term in own))
 
 
