@@ -21,7 +21,6 @@ from hepgof.plot.regions import compatibility, prediction, region_pvalues, valid
 from hepgof.plot.signals import subtracted, weighted_sum
 from hepgof.plot.spectra import cumulatives, fit, members, orders
 from hepgof.plot.stacks import stack, summary
-from hepgof.plot.stacks import stack as projection  # noqa: F401
 from hepgof.plot.studies import bias, bias_matrix, coverage, nuisances, spurious
 
 __all__ = [
