@@ -16,7 +16,7 @@ import hepgof
 from hepgof import InputError, plot
 from hepgof.plot.canvas import colour
 from hepgof.plot.catalogue import figures_of
-from hepgof.shapes import Exponential
+from hepgof.shapes import Exponential, Gaussian
 
 COUNTS, EDGES = falling(20, mu=1)
 
@@ -136,3 +136,15 @@ def test_colours_do_not_repeat():
 def test_bad_keywords_are_refused(options, error, message):
     with pytest.raises(error, match=message):
         plot.fit(fitted(label="m [GeV]"), **options)
+
+
+def test_a_mass_has_the_label_of_the_axis_that_its_peak_is_on():
+    data = hist.Hist(hist.axis.Variable(EDGES, label="m [GeV]"), data=COUNTS)
+
+    def model_at(mass):
+        return hepgof.spectrum(data, background=Exponential(), signal=Gaussian(mass, 2))
+
+    scan = hepgof.mass_scan(model_at, [120, 125], toys=0)
+    test = hepgof.spurious_signal(data, [Exponential()], signal=PEAK, masses=[120, 125])
+    axes = plot.limits(scan), plot.local_pvalues(scan), plot.spurious(test)
+    assert {ax.get_xlabel() for ax in axes} == {"m [GeV]"}

@@ -20,6 +20,9 @@ from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 from hepgof.plot.rivals import MOST_NAMED, among, by_rank
 
+HYPOTHESIS = "Signal mass"
+"""What a mass scan runs over, if no histogram gives it a label."""
+
 
 def scan(result: ScanResult, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
     r"""Draw each member's profile, their envelope, and the 68% and 95% intervals.
@@ -118,14 +121,16 @@ def limits(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels]) -> Any
     >>> def model_at(mass):
     ...     return hepgof.spectrum(data, background=PowerLaw(), signal=Gaussian(mass, 1.5))
     >>> ax = hepgof.plot.limits(hepgof.mass_scan(model_at, [120, 125, 130], toys=0))
-    >>> ax.get_xlabel(), ax.get_ylabel()
-    ('Mass', '95% CL limit on mu')
+    >>> ax.get_ylabel()
+    '95% CL limit on mu'
     """
     if (first := next(filter(None, result.limits), None)) is None:
         raise InputError("the mass scan holds no limits")
     frame = Frame(ax, labels)
     limit_bands(frame.ax, result.masses, result.limits)
-    return frame.finish("Mass", text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}"))
+    return frame.finish(
+        result.label or HYPOTHESIS, text(f"{100 * first.cl:.4g}% CL limit on {first.parameter}")
+    )
 
 
 def limit_bands(ax: Any, masses: Floats, found: Sequence[Limit | None]) -> None:
@@ -151,8 +156,8 @@ def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels])
     ...     return hepgof.spectrum(data, background=PowerLaw(), signal=Gaussian(mass, 1.5))
     >>> result = hepgof.mass_scan(model_at, [120, 125, 130], toys=0, limits=False)
     >>> ax = hepgof.plot.local_pvalues(result)
-    >>> ax.get_xlabel(), ax.get_ylabel()
-    ('Mass', 'Local p-value')
+    >>> ax.get_ylabel()
+    'Local p-value'
     """
     label, pvalues, bounds = "Local", result.local_pvalues, result.local_is_bound
     if result.expected_z is not None and result.expected_is_bound is not None:
@@ -196,4 +201,4 @@ def local_pvalues(result: MassScan, *, ax: Any = None, **labels: Unpack[Labels])
     ax.legend(
         title=overall, loc=f"lower {side}", title_fontsize=rcParams["legend.fontsize"], **style
     )
-    return frame.finish("Mass", "Local p-value", full=True)
+    return frame.finish(result.label or HYPOTHESIS, "Local p-value", full=True)

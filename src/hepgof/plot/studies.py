@@ -138,7 +138,7 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
     >>> result = hepgof.spurious_signal(template, [Bernstein(1), PowerLaw()], signal=peak)
     >>> ax = hepgof.plot.spurious(result)
     >>> ax.get_xlabel(), ax.get_ylabel()
-    ('Mass', 'Spurious signal / allowed')
+    ('', 'Spurious signal / allowed')
     """
     frame = Frame(ax, labels)
     ax = frame.ax
@@ -162,7 +162,7 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
         )
     ax.use_sticky_edges = False
     ax.margins(0.05)
-    return frame.finish("Mass", "Spurious signal / allowed")
+    return frame.finish(result.label, "Spurious signal / allowed")
 
 
 def nuisances(result: Any, *, most: int = 30, ax: Any = None, **labels: Unpack[Labels]) -> Any:

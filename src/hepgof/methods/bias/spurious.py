@@ -93,6 +93,8 @@ class SpuriousRow:
 class SpuriousSignal(Result):
     """A spurious-signal test: one of `rows` for each candidate, across `masses`.
 
+    Its `label` is that of the template's axis.
+
     Examples
     --------
     >>> edges = np.linspace(100, 180, 81)
@@ -106,6 +108,7 @@ class SpuriousSignal(Result):
     masses: Floats
     rows: tuple[SpuriousRow, ...]
     provenance: Provenance
+    label: str = field(default="", metadata=since(2))
 
     @property
     def chosen(self) -> SpuriousRow | None:
@@ -251,7 +254,7 @@ def spurious_signal(
     settings: dict[str, Any] = {"of_error": of_error, "of_signal": of_signal, "toys": toys}
     settings["masses"] = fingerprint(values)
     record = provenance("spurious_signal", *problems, seed=seed if toys else None, **settings)
-    return SpuriousSignal(values, tuple(rows), record)
+    return SpuriousSignal(values, tuple(rows), record, counts.axes[0].label)
 
 
 def _read_template(template: Any, events: float | None) -> tuple[Histogram, Floats]:

@@ -20,6 +20,8 @@ from hepgof.methods.search.significance import MOST_WEIGHTED as MOST_LOCAL
 from hepgof.methods.search.significance import Significance, significance_of
 from hepgof.methods.search.tail import WeightedToys
 from hepgof.models.channel import Blind
+from hepgof.models.factors.shaped import Shaped
+from hepgof.models.problem import Problem
 from hepgof.toys.pvalues import require_few_failed, require_level
 from hepgof.toys.runner import MAX_KEPT, Running, check_flags, check_toys
 
@@ -170,6 +172,7 @@ def mass_scan(
         row({i: each.expected_is_bound for i, each in expected.items()}, False) if hidden else None,
         notes,
         confident=True,
+        label=_peak_label(next(iter(searches.values())).problem),
         weighted=further,
         expected_z_errors=(
             row({i: each.expected_error or math.nan for i, each in expected.items()})
@@ -242,3 +245,12 @@ def _require_one_background(searches: Sequence[Search], masses: Floats) -> None:
     totals = np.array([each.null.total[0] for each in searches])
     rule = "has another fit without signal than the first, so no toy suits both: pass toys=0"
     require(abs(totals - totals[0]) < 0.01, masses, "masses", rule, "entry")
+
+
+def _peak_label(problem: Problem) -> str:
+    """Return the label of the axis along which a peak moves. A template may be of anything."""
+    for part in problem.parts:
+        factors = (each for term in part.terms if term.role == "signal" for each in term.factors)
+        if len(part.axes) == 1 and any(isinstance(each, Shaped) for each in factors):
+            return part.axes[0].label
+    return ""

@@ -52,6 +52,8 @@ class MassScan(Result):
     expected_z, expected_z_errors, expected_is_bound
         If blind: the median local significance of a signal of strength 1 at each mass, its
         Monte-Carlo error if it is from toys, and where it is a lower bound, at 95% CL.
+    label
+        That of the axis on which the signal is a peak; empty for templates.
 
     Examples
     --------
@@ -79,6 +81,7 @@ class MassScan(Result):
     weighted: WeightedToys | None = field(default=None, metadata=since(2))
     expected_z_errors: Floats | None = field(default=None, metadata=since(2))
     local_weighted: tuple[WeightedToys | None, ...] = field(default=(), metadata=since(2))
+    label: str = field(default="", metadata=since(2))
 
     derived = (
         *("local_pvalues", "local_z", "local_z_errors", "local_is_bound", "best_mass"),
