@@ -188,6 +188,7 @@ def test_a_free_function_has_no_yield_before_the_fit():
     fitted = hepgof.fit(model)
     before = fitted.yields(prefit=True)
     assert before["spectrum"]["signal"] == pytest.approx((100, 0))
+    assert fitted.band("spectrum", "signal", prefit=True).values.sum() == pytest.approx(100)
     assert before["spectrum"]["total"] == (None, None)
     assert not fitted.prefit
     assert "free function" in str(before)

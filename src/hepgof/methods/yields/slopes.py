@@ -77,14 +77,15 @@ class Tangent:
         return self._known[key]
 
     def _compute(self, part: Channel, what: str | Whole) -> Linear:
-        if what is Whole.SIGNAL:
-            return self.of(part, Whole.TOTAL) - self.of(part, Whole.BACKGROUND)
         samples, whole = terms_by_sample(self.problem, part, self.point), isinstance(what, Whole)
         terms = [t for name, own in samples.items() for t in own if name == what or whole]
-        if what is not Whole.BACKGROUND:
+        if what not in (Whole.BACKGROUND, Whole.SIGNAL):
             return self._linearise(part, terms, [])
-        pois = [self.problem.index[name] for name in self.problem.pois]
-        return self._linearise(part, [term for term in terms if term.role != "signal"], pois)
+        pois = {name: self.problem.index[name] for name in self.problem.pois}
+        if what is Whole.SIGNAL:  # The other terms cancel.
+            terms = [t for t in terms if t.role == "signal" or pois.keys() & t.parameters]
+        rest = self._linearise(part, [t for t in terms if t.role != "signal"], [*pois.values()])
+        return rest if what is Whole.BACKGROUND else self._linearise(part, terms, []) - rest
 
     def _linearise(self, part: Channel, terms: list[Term], zeroed: list[int]) -> Linear:
         shape, point = (part.cells, self.point.size), self.point.copy()
