@@ -188,9 +188,11 @@ def test_the_report_has_each_title_once_and_a_caption_for_each_figure():
     assert len([*Path("report_files").glob("*.pdf")]) == len(figures)
 
 
-def test_a_large_model_with_few_events_gets_no_interval_by_the_formula():
+def test_a_large_model_with_few_events_is_never_given_the_formulae():
     rates = [(f"n{i}", "normsys", {"lo": 0.99, "hi": 1.01}) for i in range(25)]
     content = workspace({"SR": ([2], sample("b", [1.5], *rates), sample("s", [3], MU))})
-    results, (concern,) = surveyed(content, ["gof", "limit", "significance"])
+    results, (concern,) = surveyed(content, ["gof"])
     assert "Interval" not in results
+    assert to_json(results["Limit"]) == to_json(hepgof.upper_limit(content, toys=100, workers=1))
+    assert results["Significance"].method != "asymptotic"
     assert "`hepgof envelope`" in concern

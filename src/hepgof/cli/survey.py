@@ -6,20 +6,16 @@ from typing import Any
 
 import hepgof
 from hepgof.builders.combine import as_problem
+from hepgof.cli import budget
 from hepgof.cli.job import Job
 from hepgof.errors import FitError, InputError
-from hepgof.fitting.observed import fit_observed
 from hepgof.methods.fit import FitResult
-from hepgof.methods.intervals.calibration import has_few_events
 
 TOYS = 2000
 """For the goodness of fit and the bias, as in their own functions."""
 
 CHANNEL_TOYS, FEWEST_TOYS, FEW_CHANNELS = 1000, 200, 8
 """Toys that are fitted once for each channel. Past a few, they fall to what still resolves 0.05."""
-
-FEW_PARAMETERS = 20
-"""Up to so many, the toys of a Feldman-Cousins interval take seconds."""
 
 MOST_SCANS = 4
 """The parameters of interest that get an interval each."""
@@ -106,17 +102,6 @@ def _free(job: Job, model: Any) -> list[str]:
     return [name for name in model.pois if name not in job.fixed]
 
 
-def _interval(job: Job, model: Any, name: str) -> Any:
-    """Scan a parameter, unless its toys would take longer than all the rest of the report."""
-    scan = partial(hepgof.scan, model, parameter=name, fixed=job.fixed, **job.toy_options)
-    if not job.is_model or len(model.parameters) <= FEW_PARAMETERS:
-        return scan()
-    found: Any = scan(toys=0)
-    if has_few_events(found.curve, fit_observed(found.curve.problem)):
-        raise InputError("so few events take minutes of toys, which `hepgof envelope` throws")
-    return found
-
-
 def _answers(job: Job, model: Any, toys: int | None, groups: Any) -> Iterator[Step]:
     """Yield what measures the parameters of interest; if any bin is blind, what is expected."""
     if not (pois := _free(job, model)):
@@ -133,7 +118,7 @@ def _answers(job: Job, model: Any, toys: int | None, groups: Any) -> Iterator[St
         count = TOYS if toys is None else max(toys, 2)
         yield "bias", f"Bias{of_first}", partial(hepgof.bias_study, model, toys=count, **running)
     for name in () if blind else pois[:MOST_SCANS]:
-        find = partial(_interval, job, model, name)
+        find = partial(budget.interval, job, model, name)
         yield "interval", "Interval" + f" of {name}" * (len(pois) > 1), find
     if len(pois) == 2:
         find = partial(on_data_or_asimov, hepgof.contour, parameters=pois, fixed=job.fixed)
@@ -141,6 +126,10 @@ def _answers(job: Job, model: Any, toys: int | None, groups: Any) -> Iterator[St
     if job.is_model:
         title = f"{'Expected impacts' if blind else 'Impacts'} on {pois[0]}"
         yield "impacts", title, partial(on_data_or_asimov, hepgof.impacts, groups=groups, **first)
-    yield "significance", f"Significance{of_first}", partial(hepgof.significance, model, **running)
+    yield (
+        "significance",
+        f"Significance{of_first}",
+        partial(budget.significance, job, model, pois[0], toys),
+    )
     title = "Limit" + f" on {pois[0]}" * (len(pois) > 1)
-    yield "limit", title, partial(hepgof.upper_limit, model, **running)
+    yield "limit", title, partial(budget.limit, job, model, pois[0], toys)
