@@ -129,7 +129,7 @@ def _profile(
         column = problem.index[choice.key]
         start[:, column] = np.clip(start[:, column], choice.allowed[0], choice.allowed[-1])
     if not problem.choices:
-        return _joint(problem, data, start, held, precision)
+        return fit_picked(problem, data, start, held, precision)
     if len(problem.choices) > 1:
         return _search(problem, data, start, held, precision)
     members = fit_members(problem, data, start, held, precision, rivals)
@@ -150,7 +150,7 @@ def _best(members: Members, default: int) -> Ints:
     return np.where(np.isinf(total).all(axis=1), default, total.argmin(axis=1))
 
 
-def _joint(
+def fit_picked(
     problem: Problem, data: Floats, start: Floats, held: Bools | None, precision: Precision
 ) -> Profile:
     """Fit all continuous parameters, with the members that `start` picks."""
@@ -196,14 +196,14 @@ def _search(
 
     rows = np.arange(size)
     if coupled.size:
-        best = _joint(problem, data, start, held, precision)
+        best = fit_picked(problem, data, start, held, precision)
         fits = alone(best.values, rows)
     else:
         fits = alone(start, rows)
         picks = np.column_stack(
             [_best(f, c.allowed[0]) for f, c in zip(fits, problem.choices, strict=True)]
         )
-        best = _joint(problem, data, assemble(start, fits, rows, picks), held, precision)
+        best = fit_picked(problem, data, assemble(start, fits, rows, picks), held, precision)
     best = best._replace(members=tuple(np.empty(each.deviance.shape) for each in fits))
     sound = np.ones(size, dtype=bool)
     for _ in range(MAX_ROUNDS):
@@ -221,7 +221,9 @@ def _search(
         if not origin.size:
             break
         rows, starts = rows[origin], assemble(points, fits, origin, tries)
-        rows = keep_better(best, rows, _joint(problem, data[rows], starts, still[rows], precision))
+        rows = keep_better(
+            best, rows, fit_picked(problem, data[rows], starts, still[rows], precision)
+        )
         if not rows.size:
             break
         fits = alone(best.values[rows], rows)

@@ -23,7 +23,7 @@ from hepgof.errors import FitError
 from hepgof.fitting.covariance import Covariance, rough_error, wall_curvatures
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.observed import ObservedFit
-from hepgof.fitting.search import Profile, _joint
+from hepgof.fitting.search import Profile, fit_picked
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.slopes import Matrix, Tangent, Whole
@@ -208,7 +208,7 @@ class Bands:
         if not starts:
             return []
         data = self.problem.observed.repeat(len(starts), axis=0)
-        found = _joint(self.problem, data, np.array(starts), None, NEARBY)
+        found = fit_picked(self.problem, data, np.array(starts), None, NEARBY)
         rows = (
             Profile._make((*(a[None] for a in row), ())) for row in zip(*found[:4], strict=True)
         )
