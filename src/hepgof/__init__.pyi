@@ -25,10 +25,10 @@ from .methods.bias.spurious import SpuriousRow as SpuriousRow
 from .methods.bias.spurious import SpuriousSignal as SpuriousSignal
 from .methods.bias.spurious import spurious_signal as spurious_signal
 from .methods.bias.study import bias_study as bias_study
+from .methods.channel_fit import ChannelFit as ChannelFit
 from .methods.contours.contour import contour as contour
 from .methods.contours.outlines import Outline as Outline
 from .methods.contours.result import ContourResult as ContourResult
-from .methods.fit import ChannelFit as ChannelFit
 from .methods.fit import FitResult as FitResult
 from .methods.fit import fit as fit
 from .methods.fit_many import ManyFits as ManyFits

@@ -1,6 +1,6 @@
 """What are the best parameters?"""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -8,131 +8,27 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hepgof.arrays import Bools, Floats, as_floats, require_finite
-from hepgof.axes import Axis
+from hepgof.arrays import Floats
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import InputError, unknown
-from hepgof.fitting.minuit import Deviance, held_by_bound, migrad
+from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
-from hepgof.methods.predictions import (
-    by_sample,
-    negative_rates,
-    signal_samples,
-    transfer_factor,
-)
-from hepgof.methods.result import TRANSIENT, Deferred, Provenance, Result, provenance, since
+from hepgof.methods.channel_fit import ChannelFit, channel_fits
+from hepgof.methods.notes import at_bounds, describe
+from hepgof.methods.result import TRANSIENT, Deferred, Lazy, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.bands import Band, Bands
 from hepgof.methods.yields.kept import Kept, keep, look_up
 from hepgof.methods.yields.result import Yield, Yields, first_yield, read_window, tabulate
-from hepgof.methods.yields.slopes import Matrix, Whole
-from hepgof.models.channel import Blind, Channel
+from hepgof.methods.yields.slopes import Whole
+from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
-from hepgof.tables import Table, listed, measured, rounded
+from hepgof.tables import Table, rounded
 from hepgof.toys.runner import check_flags
 
 
-class _Lazy:
-    """A dataclass whose fields may be `Deferred`."""
-
-    def __getattribute__(self, name: str) -> Any:
-        found = super().__getattribute__(name)
-        return found.value if isinstance(found, Deferred) else found
-
-
-@dataclass(frozen=True, eq=False)
-class ChannelFit(_Lazy):
-    """One channel's data and fitted prediction, as flat arrays.
-
-    Attributes
-    ----------
-    observed
-        The data, with 0 in the bins that are not `used`.
-    variances
-        Those of the data, unless they are plain counts.
-    background
-        The prediction without any signal, a spurious one included; None if it has none.
-    positions
-        Where measurements or unbinned events lie on the axis. `observed` then holds
-        the events in narrow bins.
-    factor
-        In a pass region, the transfer factor in each bin, with NaN in those that are not valid.
-    samples
-        The prediction of each sample, signals included; they add up to `expected`. None in a
-        file of format 1.
-    signals
-        The names of the `samples` that are a signal, or that a parameter of interest scales.
-
-    Examples
-    --------
-    >>> signal, background, data = ([10], [0, 1]), ([100], [0, 1]), ([130], [0, 1])
-    >>> model = hepgof.from_histograms(background, data, signal=signal)
-    >>> channel = hepgof.fit(model).channels["histogram"]
-    >>> channel.observed.tolist(), channel.expected.round(1).tolist(), channel.background.tolist()
-    ([130.0], [130.0], [100.0])
-    """
-
-    axes: tuple[Axis, ...]
-    observed: Floats
-    expected: Floats
-    used: Bools
-    blind: Bools
-    likelihood: str
-    variances: Floats | None
-    background: Floats | None
-    positions: Floats | None
-    factor: Floats | None = field(default=None, metadata=since(2))
-    samples: dict[str, Floats] | None = field(default=None, metadata=since(2))
-    signals: tuple[str, ...] = field(default=(), metadata=since(2))
-
-    @property
-    def holds_points(self) -> bool:
-        """Whether its data are measurements, each at a position and with an error."""
-        return self.positions is not None and self.variances is not None
-
-    @property
-    def holds_events(self) -> bool:
-        """Whether its data are unbinned events."""
-        return self.positions is not None and self.variances is None
-
-    def counts(self, what: str | Whole) -> Floats:
-        """Return what a sample, or a sum of them, predicts. One that is absent predicts 0."""
-        background = self.expected if self.background is None else self.background
-        sums = {Whole.TOTAL: self.expected, Whole.BACKGROUND: background}
-        sums[Whole.SIGNAL] = self.expected - background
-        return (
-            sums[what]
-            if isinstance(what, Whole)
-            else (self.samples or {}).get(what, 0 * background)
-        )
-
-    def read_weights(self, weights: Any, name: str) -> Matrix:
-        """Return a user's weights for its bins, a list or rows of such, as a sparse matrix."""
-        what = f"the weights of channel {name!r}"
-        rows = weights if sparse.issparse(weights) else np.atleast_2d(as_floats(weights, what))
-        if rows.shape[1:] != self.expected.shape:
-            raise InputError(f"{what} have shape {rows.shape} for {self.expected.size} bins")
-        matrix = sparse.csr_array(rows, dtype=np.float64)
-        require_finite(matrix.data, what, "entry")
-        return matrix
-
-    def histogram(self) -> Any:
-        """Return the prediction as a ``hist.Hist``."""
-        import hist
-
-        axes = (
-            hist.axis.Variable(a.edges, name=a.name, label=a.label, flow=False) for a in self.axes
-        )
-        shape = [len(axis) for axis in self.axes]
-        found: Any = hist.Hist(*axes, data=self.expected.reshape(shape))
-        # hist calls an axis without a name or a label "Axis 0".
-        for axis, own in zip(found.axes, self.axes, strict=True):
-            axis.label = own.label
-        return found
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class FitResult(_Lazy, Result):
+class FitResult(Lazy, Result):
     """A fit to the observed data.
 
     Attributes
@@ -439,7 +335,7 @@ def summarise(
         constraints={problem.specs[i].name: (centre, width) for i, centre, width in priors},
         channels=channels,
         notes=later(partial(_notes, problem, point, spread)),
-        at_bound=_resting(problem, point),
+        at_bound=at_bounds(problem, point),
         blind_background=deferred(_blind_backgrounds, channels),
         prefit=deferred(_prefit),
         kept=deferred(keep, False),
@@ -472,87 +368,3 @@ def _prefit(bands: Bands) -> dict[str, ChannelFit]:
 
 def _notes(problem: Problem, point: Floats, spread: Uncertainties) -> tuple[str, ...]:
     return *describe(problem, point, spread.errors()), *spread.remarks()
-
-
-def _resting(problem: Problem, point: Floats) -> tuple[str, ...]:
-    columns = held_by_bound(problem, point[None], problem.observed)[0].nonzero()[0]
-    return tuple(problem.specs[column].name for column in columns)
-
-
-def channel_fits(problem: Problem, point: Floats) -> dict[str, ChannelFit]:
-    """Return each channel's data, and its prediction at `point`."""
-    expected, background = (
-        problem.objective.expected(point[None])[0],
-        problem.background(point[None])[0],
-    )
-    return {
-        part.name: ChannelFit(
-            axes=part.axes,
-            observed=part.likelihood.binned(part.observed[None])[0],
-            expected=expected[bins],
-            used=problem.support.used[bins],
-            blind=part.blind[: part.cells],
-            likelihood=part.likelihood.name,
-            variances=part.likelihood.variances(part.observed),
-            background=background[bins] if problem.poi else None,
-            positions=part.likelihood.positions(part.observed),
-            factor=transfer_factor(problem, part, point),
-            samples=_samples(problem, part, point),
-            signals=signal_samples(problem, part),
-        )
-        for part, bins in zip(problem.parts, problem.cells.values(), strict=True)
-    }
-
-
-def _samples(problem: Problem, part: Channel, point: Floats) -> Any:
-    """Put off templates, which may be many. A user's function could change in the meantime."""
-    templates = all(each.fusion is not None for term in part.terms for each in term.factors)
-    compute = partial(by_sample, problem, part, point)
-    return Deferred(compute) if templates or problem.large else compute()
-
-
-def _held(problem: Problem, point: Floats, resting: Collection[str]) -> Iterator[str]:
-    """Name the ranges and the fixed values that a reader would not expect."""
-    for poi in problem.pois:
-        spec, value = problem.specs[problem.index[poi]], point[problem.index[poi]]
-        if poi in resting and spec.high - value < value - spec.low:
-            yield (
-                f"the data ask for {poi} above {spec.high:g}, where its range ends: widen its "
-                "bounds, or this result will disagree with limits and significances"
-            )
-    fixed = {spec.name for spec in problem.specs if spec.fixed}
-    if groups := [name for name, own in problem.groups.items() if fixed.issuperset(own)]:
-        yield f"frozen groups: {listed(groups)}"
-    held = (spec for spec in problem.specs if spec.fixed and not spec.hidden)
-    if outside := [spec.name for spec in held if not spec.low <= spec.start <= spec.high]:
-        yield f"fixed outside its range: {listed(outside)}"
-
-
-def describe(
-    problem: Problem, point: Floats, errors: Mapping[str, float | None] | None = None
-) -> tuple[str, ...]:
-    """Say what the parameter of interest did, and what else a reader must know."""
-    notes, resting = ["no parameter of interest"] * (not problem.pois), _resting(problem, point)
-    for poi in problem.pois:
-        column = problem.index[poi]
-        value, error = problem.quoted(point)[column], (errors or {}).get(poi)
-        if poi in resting:
-            notes.append(f"{poi} floats: {rounded(value, error)}, at its bound")
-        elif problem.support.free[column]:
-            notes.append(f"{poi} floats: {measured(value, error)}")
-        elif problem.fixed[column]:
-            notes.append(f"{poi} is fixed at {value:g}")
-        else:
-            notes.append(f"{poi} acts on no bin that is used")
-    if others := [name for name in resting if name not in problem.pois]:
-        notes.append(f"at a bound: {listed(others)}")
-    notes += _held(problem, point, resting)
-    notes += negative_rates(problem, point)
-    if picks := problem.picks(point):
-        notes.append(
-            "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
-        )
-    if problem.blind.any():
-        notes.append(f"{problem.blind.sum()} of {problem.binned.sum()} bins are blind")
-    kinds = dict.fromkeys(part.likelihood.note for part in problem.parts if part.likelihood.note)
-    return (*notes, *kinds, *problem.notes)

@@ -36,6 +36,14 @@ class Deferred:
         return self.compute()
 
 
+class Lazy:
+    """A dataclass whose fields may be `Deferred`."""
+
+    def __getattribute__(self, name: str) -> Any:
+        found = super().__getattribute__(name)
+        return found.value if isinstance(found, Deferred) else found
+
+
 class Result(ABC):
     """A frozen dataclass that prints as tables, in a terminal and in a notebook."""
 

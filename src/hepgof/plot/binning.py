@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from hepgof.arrays import Bools, Floats, as_floats
 from hepgof.errors import InputError, unknown
-from hepgof.methods.fit import ChannelFit
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.plot.canvas import axis_label, text
 
 Rebin: TypeAlias = int | Sequence[float] | Floats | None

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from hepgof import stats
 from hepgof.arrays import Bools, Floats
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.methods.yields.slopes import Whole
 from hepgof.plot.binning import SLACK, Indices
 from hepgof.plot.canvas import colour, pen

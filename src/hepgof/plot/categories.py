@@ -7,7 +7,8 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.methods.yields.slopes import Whole
 from hepgof.plot.binning import SLACK, Rebin, event_cuts, merged, nearest, slots, sorted_into
 from hepgof.plot.bins import Bins, has_signal

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from hepgof.errors import InputError
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.result import GofResult
 from hepgof.plot import captions, maps, matrices, signals, spectra, stacks, studies
 from hepgof.plot.binning import ordinal

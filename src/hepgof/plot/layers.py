@@ -10,7 +10,7 @@ from hepgof.arrays import Floats
 from hepgof.builders.backgrounds import NAME
 from hepgof.builders.regions import ESTIMATED
 from hepgof.errors import InputError, unknown
-from hepgof.methods.fit import ChannelFit
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.yields.slopes import Whole
 from hepgof.plot.bins import Bins
 from hepgof.plot.canvas import axis_label, colour, pen, text

@@ -10,7 +10,7 @@ from matplotlib.patches import Rectangle
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
-from hepgof.methods.fit import ChannelFit
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.gof.result import GofResult
 from hepgof.plot.binning import Rebin, merged, slots
 from hepgof.plot.bins import Bins

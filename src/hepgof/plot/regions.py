@@ -9,7 +9,7 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
-from hepgof.methods.fit import ChannelFit
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.regions.compatible import Compatibility
 from hepgof.methods.regions.validated import Validation
 from hepgof.methods.search.wording import toy_text

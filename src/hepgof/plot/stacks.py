@@ -7,7 +7,8 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.plot.binning import Rebin
 from hepgof.plot.bins import Bins
 from hepgof.plot.canvas import colour, name_columns, pen

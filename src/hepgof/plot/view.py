@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from hepgof.errors import InputError, unknown
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.result import GofResult
 from hepgof.plot.binning import (
     Rebin,

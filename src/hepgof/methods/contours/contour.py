@@ -12,8 +12,8 @@ from hepgof.methods.contours.mesh import Mesh
 from hepgof.methods.contours.outlines import height_for, trace
 from hepgof.methods.contours.result import ContourResult
 from hepgof.methods.contours.surface import LowerMinimum, Surface
-from hepgof.methods.fit import describe
 from hepgof.methods.measured import released
+from hepgof.methods.notes import describe
 from hepgof.methods.result import provenance
 from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
 from hepgof.models.channel import Blind

@@ -13,9 +13,10 @@ from hepgof.errors import FitError
 from hepgof.fitting.minuit import at_bound
 from hepgof.fitting.observed import fit_observed
 from hepgof.fitting.search import profile
-from hepgof.methods.fit import FitResult, describe, summarise
+from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.fit_many import count_resting, describe_many
 from hepgof.methods.gof.rejection import Rule
+from hepgof.methods.notes import describe
 from hepgof.methods.result import Provenance, Result, since
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number

@@ -11,7 +11,6 @@ from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.minimise import AGREEMENT
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.methods.asimov import asimov
-from hepgof.methods.fit import describe
 from hepgof.methods.impacts.bounds import lift_bounds
 from hepgof.methods.impacts.nuisances import Groups, find_groups, find_nuisances
 from hepgof.methods.impacts.refits import Refits
@@ -22,6 +21,7 @@ from hepgof.methods.intervals.calibration import has_few_events
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.intervals.result import Breakdown
 from hepgof.methods.measured import measured, released
+from hepgof.methods.notes import describe
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind
 from hepgof.models.model import Model

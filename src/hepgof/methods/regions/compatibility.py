@@ -14,9 +14,9 @@ from hepgof.errors import FitError, InputError, unknown
 from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
-from hepgof.methods.fit import describe
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.intervals.members import DENSE
+from hepgof.methods.notes import describe
 from hepgof.methods.regions.compatible import Compatibility
 from hepgof.methods.regions.drops import Freedom, Refits
 from hepgof.methods.result import provenance

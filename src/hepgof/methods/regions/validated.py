@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from hepgof.arrays import Bools, Floats
-from hepgof.methods.fit import ChannelFit, FitResult
+from hepgof.methods.channel_fit import ChannelFit
+from hepgof.methods.fit import FitResult
 from hepgof.methods.result import Provenance, Result
 from hepgof.methods.search.wording import toy_text
 from hepgof.tables import Table, interval, listed, number, rounded

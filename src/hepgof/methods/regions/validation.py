@@ -9,8 +9,8 @@ import numpy as np
 from hepgof import stats
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.fitting.observed import fit_observed
-from hepgof.methods.fit import describe
 from hepgof.methods.intervals.members import DENSE
+from hepgof.methods.notes import describe
 from hepgof.methods.regions.drops import Refits
 from hepgof.methods.regions.omissions import omissions, read_regions, unmeasured, without
 from hepgof.methods.regions.predicting import Predictor

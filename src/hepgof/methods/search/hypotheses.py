@@ -16,8 +16,8 @@ from hepgof.fitting.minimise import keep_better
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.fitting.search import Profile, profile
 from hepgof.methods.asimov import expectation, fit_visible, unmeasured
-from hepgof.methods.fit import describe
 from hepgof.methods.measured import measured, released
+from hepgof.methods.notes import describe
 from hepgof.methods.result import Provenance, provenance
 from hepgof.models.channel import Blind
 from hepgof.models.likelihoods.sampling import Uniforms

@@ -2,18 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from hepgof.arrays import Bools, Floats
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.predictions import terms_by_sample
 from hepgof.methods.yields.bands import Band, Bands
 from hepgof.methods.yields.slopes import Matrix, Whole
-
-if TYPE_CHECKING:
-    from hepgof.methods.fit import ChannelFit
 
 SIGMAS = 1, 2
 """The bands that figures show."""
@@ -83,7 +80,7 @@ def keep(bands: Bands, prefit: bool) -> Mapping[str, Kept]:
 
 
 def look_up(
-    channels: Mapping[str, "ChannelFit"],
+    channels: Mapping[str, ChannelFit],
     kept: Mapping[str, Kept],
     weights: Mapping[str, Matrix],
     what: str | Whole,

@@ -3,20 +3,18 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from hepgof.arrays import Bools
 from hepgof.errors import InputError
+from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.result import Provenance, Result
 from hepgof.methods.yields.bands import Band
 from hepgof.methods.yields.slopes import Whole
 from hepgof.models.channel import Blind, blind_bins, blind_channels
 from hepgof.tables import Table, listed, number, rounded
-
-if TYPE_CHECKING:
-    from hepgof.methods.fit import ChannelFit
 
 Yield: TypeAlias = tuple[float | None, float | None]
 
@@ -111,7 +109,7 @@ def _count(events: float | None) -> str:
     return "blind" if events is None else f"{events:.0f}" if events % 1 == 0 else number(events)
 
 
-def read_window(window: Blind, channels: Mapping[str, "ChannelFit"]) -> dict[str, Bools]:
+def read_window(window: Blind, channels: Mapping[str, ChannelFit]) -> dict[str, Bools]:
     """Return the bins to sum in each channel that counts events and has some in the window."""
     counting = {name: each for name, each in channels.items() if not each.holds_points}
     if not counting:
@@ -127,7 +125,7 @@ def read_window(window: Blind, channels: Mapping[str, "ChannelFit"]) -> dict[str
 
 
 def tabulate(
-    channels: Mapping[str, "ChannelFit"],
+    channels: Mapping[str, ChannelFit],
     bins: Mapping[str, Bools],
     band: Callable[[Mapping[str, Bools], str | Whole], Band],
     prefit: bool,
