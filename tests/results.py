@@ -32,12 +32,21 @@ MERGEABLE = {
         envelope(), truths=[PowerLaw()], singles=True, toys=10, seed=seed
     ),
     "significance": lambda seed: hepgof.significance(envelope(), toys=20, seed=seed),
+    "validate": lambda seed: hepgof.validate(envelope(), (120, 130), toys=20, seed=seed),
+    "compatibility": lambda seed: hepgof.compatibility(
+        hepgof.combine({"a": envelope(), "b": plain(PowerLaw())}), toys=20, seed=seed
+    ),
     "mass_scan": lambda seed: hepgof.mass_scan(
         lambda m: plain(PowerLaw(), Gaussian(m, 2)), [120, 125], toys=20, seed=seed
     ),
 }
 OTHERS = {
     "fit": lambda: hepgof.fit(every_modifier()),
+    "yields": lambda: hepgof.fit(envelope()).yields((120, 130)),
+    "peak": lambda: hepgof.fit_peak(
+        (np.array([2, 20, 90, 160, 95, 22, 1]), np.arange(8)), Gaussian, toys=20
+    ),
+    "contour": lambda: hepgof.contour(plain(PowerLaw()), ("mu", "spectrum.power1")),
     "fit_many": lambda: hepgof.fit_many(envelope(), [falling(20)[0]] * 2),
     "order": lambda: hepgof.select_order(
         falling(20), lambda k: Dijet(k, sqrt_s=13000), blind=(120, 130), toys=20

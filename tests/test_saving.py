@@ -61,11 +61,10 @@ def test_files_of_format_one_still_open(name):
     assert {place: now[place] for place in then} == pytest.approx(then)
 
 
-def test_every_kind_of_result_has_such_a_file():
+def test_every_kind_of_result_is_among_those_that_come_back():
     exported = {name: getattr(hepgof, name) for name in hepgof.__all__}
     results = {n for n, kind in exported.items() if Result in getattr(kind, "__mro__", ())}
-    results -= {"ContourResult", "PeakFit"}  # Newer than format 1.
-    assert {json.loads(path.read_text())["type"] for path in SAVED.iterdir()} == results
+    assert {type(result(name)).__name__ for name in NAMES} == results
 
 
 def test_a_loaded_result_is_still_of_use(tmp_path):
@@ -122,6 +121,8 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 SAMPLES = {
+    "validate": lambda r: r.channels["spectrum"].samples,
+    "compatibility": lambda r: r.samples,
     "gof": lambda r: r.channels["SR"]["ks"].samples,
     "compare": lambda r: r.alternative_samples,
     "bias": lambda r: r.rows[1].pulls,
