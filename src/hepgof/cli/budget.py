@@ -16,15 +16,17 @@ from hepgof.methods.intervals.calibration import has_few_events
 from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
 from hepgof.toys.densities import weighable
 
-FEW_PARAMETERS = 20
-"""Up to so many, the default toys take seconds."""
+FEW_PARAMETERS, FEW_CATEGORIES = 20, 8
+"""Up to so many, in a workspace and among histograms, the default toys are quick."""
 
-TOYS = 1000
-"""If weighted, they give z to about 0.05 and a limit to a few percent."""
+SIGNIFICANCE_TOYS, LIMIT_TOYS = 4000, 1000
+"""They cost about the same, since a limit fits each toy at several strengths."""
 
 
-def _small(model: Any) -> bool:
-    return len(model.parameters) <= FEW_PARAMETERS
+def _small(job: Job, model: Any) -> bool:
+    if job.is_model:
+        return len(model.parameters) <= FEW_PARAMETERS
+    return len(model.channels) <= FEW_CATEGORIES
 
 
 def _call(method: Any, job: Job, model: Any, name: str) -> Any:
@@ -34,31 +36,33 @@ def _call(method: Any, job: Job, model: Any, name: str) -> Any:
 def interval(job: Job, model: Any, name: str) -> Any:
     """Scan a parameter. In a large workspace, no few toys would give Feldman and Cousins's ends."""
     scan = _call(hepgof.scan, job, model, name)
-    if _small(model) or not job.is_model:
+    if _small(job, model) or not job.is_model:
         return scan()
     found = scan(toys=0)
     if has_few_events(found.curve, fit_observed(found.curve.problem)):
-        raise InputError("so few events take minutes of toys, which `hepgof envelope` throws")
+        raise InputError("with so few events it needs minutes of toys; run `hepgof envelope`")
     return found
 
 
 def significance(job: Job, model: Any, name: str, toys: int | None) -> Any:
     """Return the significance, by so many `toys` if a large model needs any."""
     find = _call(hepgof.significance, job, model, name)
-    if not _small(model):
-        search = Search.of(model, None, job.fixed, name)
-        if search.why_not_asymptotic(1.0) or (not search.blind and search.why_toys(True)):
-            return find(toys=toys or TOYS, weighted=weighable(search.problem))
-    return find()
+    if _small(job, model):
+        return find()
+    search = Search.of(model, None, job.fixed, name)
+    if search.why_not_asymptotic(1.0) or (not search.blind and search.why_toys(False)):
+        return find(toys=toys or SIGNIFICANCE_TOYS, weighted=weighable(search.problem))
+    # Weighted toys would only refine the formula.
+    return find(weighted=False)
 
 
 def limit(job: Job, model: Any, name: str, toys: int | None) -> Any:
     """Return the limit, by so many `toys` if a large model needs any."""
     find = _call(hepgof.upper_limit, job, model, name)
-    if _small(model):
+    if _small(job, model):
         return find()
     found, search = find(toys=0), Search.of(model, None, job.fixed, name)
     median = found.expected[2]
     if math.isfinite(median) and search.effective_events(median) >= FEW_EVENTS:
         return found
-    return find(toys=toys or TOYS)
+    return find(toys=toys or LIMIT_TOYS)
