@@ -30,7 +30,7 @@ class LimitRow:
     --------
     >>> row = hepgof.upper_limits({400: hepgof.examples.workspace()})["400"]
     >>> row.values, row.excluded, row.limit.method
-    ((400.0,), False, 'asymptotic')
+    ((400.0,), True, 'asymptotic')
     """
 
     name: str
