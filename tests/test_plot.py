@@ -20,7 +20,7 @@ def close():
 @pytest.mark.parametrize("name", NAMES)
 def test_every_plot_draws_on_the_axes_that_it_is_given(name):
     drawings = plot.figures(result(name))
-    assert bool(drawings) == (name not in ("fit_many", "hypotest", "tracks"))
+    assert bool(drawings) == (name not in ("fit_many", "hypotest", "tracks", "yields"))
     for drawing in drawings.values():
         figure, ax = plt.subplots()
         assert drawing(ax=ax) is ax

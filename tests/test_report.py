@@ -149,7 +149,7 @@ def test_a_blind_report_holds_nothing_from_the_window(tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_result_of_a_question_gets_a_verdict(name):
-    assert bool(list(findings(result(name)))) == (name not in ("fit_many", "tracks"))
+    assert bool(list(findings(result(name)))) == (name not in ("fit_many", "tracks", "yields"))
 
 
 def test_verdicts_point_at_what_is_wrong():
