@@ -25,12 +25,15 @@ REPEATS = 3
 LONG = 2.0
 """If a repeat of any side takes more seconds than this, every side is timed once."""
 
+AGAIN = 0.05
+"""A call that swallows its stop, as a callback of JAX does, gets another after so many seconds."""
+
 SAME_MINIMUM = 0.01
 """Deviances that differ by less are the same minimum, for any use that is made of them."""
 
 
 class Stopped(BaseException):
-    """A call ran out of time. It is no `Exception`, so that no peer catches it."""
+    """A call ran out of time. It is no `Exception`, so that few peers catch it."""
 
 
 class AtLeast(float):
@@ -88,17 +91,26 @@ class Job:
 
 
 def _clock(call):
-    def stop(*_):
-        raise Stopped
+    """Return the CPU time and the result of `call`, or raise `Stopped` if it passes the limit."""
+    stops = []
+
+    def stop(_, frame):
+        stops.append(True)
+        # The stopwatch's own lines must run, to switch the timer off.
+        if frame.f_code is not _clock.__code__:
+            raise Stopped
 
     signal.signal(signal.SIGPROF, stop)
-    signal.setitimer(signal.ITIMER_PROF, SETTINGS.limit)
+    signal.setitimer(signal.ITIMER_PROF, SETTINGS.limit, AGAIN)
     try:
         started = time.process_time()
         result = call()
         return time.process_time() - started, result
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
+        # Whatever the call made of its stop, its result or its error is void.
+        if stops:
+            raise Stopped
 
 
 def each(unit, **options):
