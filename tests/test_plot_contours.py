@@ -10,11 +10,11 @@ from hepgof import Floating, InputError, Sample, plot
 EDGES = [0, 1, 2]
 
 
-def traced(counts, background=100, pair=("a", "b")):
+def traced(counts, background=100, pair=("a", "b"), toys=None):
     rates = {"a": [10, 0], "b": [0, 10]}
     signals = [Sample((row, EDGES), scale=Floating(1, 0, 50, name=n)) for n, row in rates.items()]
     model = hepgof.from_histograms([([background] * 2, EDGES), *signals], (counts, EDGES))
-    return hepgof.contour(model, pair)
+    return hepgof.contour(model, pair, toys=toys)
 
 
 def drawn(result, **options):
@@ -36,10 +36,11 @@ def test_results_are_overlaid_with_their_lines_and_the_references():
 
 
 def test_a_bound_is_not_drawn_as_a_contour_and_few_events_are_declared():
-    ax = drawn(traced([2, 30], background=2))
+    ax = drawn(traced([2, 30], background=2, toys=0))
     along = [each for each in ax.lines if len(each.get_xdata()) == 2 and not each.get_xdata().any()]
     assert [each.get_color() for each in along] == ["0.6", "0.6"]
-    assert ax.get_legend().get_title().get_text() == "Approximate: few events"
+    assert ax.get_legend().get_title().get_text() == "Approximate: no toys"
+    assert not drawn(traced([2, 30], background=2, toys=100)).get_legend().get_title().get_text()
 
 
 def test_the_catalogue_has_it():

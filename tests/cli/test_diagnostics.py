@@ -85,6 +85,10 @@ def run(line, status=0):
             "contour --parameters mu rate --cl 0.9",
             lambda m: hepgof.contour(m, ("mu", "rate"), cl=0.9),
         ),
+        (
+            "contour --parameters mu rate --cl 0.5 --toys 20 --seed 3",
+            lambda m: hepgof.contour(m, ("mu", "rate"), cl=0.5, toys=20, seed=3),
+        ),
     ],
 )
 def test_a_command_gives_what_python_does(line, call):

@@ -81,7 +81,7 @@ def test_gaussian_measurements_give_their_ellipse(rho, first, second, cl):
     assert found == pytest.approx(radius(cl), abs=1e-3)
     assert np.ptp(shifts, axis=0) == pytest.approx(2 * radius(cl) * errors, rel=3e-3)
     assert np.array_equal(line[0], line[-1])
-    assert (result.caveat, result.outline(cl).remarks) == (None, [])
+    assert (result.reason, result.outline(cl).remarks) == (None, [])
 
 
 SHAPES = {
@@ -157,7 +157,7 @@ def test_a_region_ends_where_a_rate_would_be_negative():
     rates = np.array([[1, 20, 20], [1, 3, 0], [1, 0, 3]])
     a, b = (Floating(1, -50, 50, name=name) for name in PAIR)
     samples = [Sample((row, edges), scale=x) for row, x in zip(rates, (1, a, b), strict=True)]
-    result = hepgof.contour(hepgof.from_histograms(samples, (counts, edges)), PAIR)
+    result = hepgof.contour(hepgof.from_histograms(samples, (counts, edges)), PAIR, toys=0)
 
     def cost(x, y):
         return deviance(counts, rates[0] + 1e-9 + np.outer(x, rates[1]) + np.outer(y, rates[2]))
@@ -165,7 +165,7 @@ def test_a_region_ends_where_a_rate_would_be_negative():
     assert_encloses(result, cost, 0.95, [(-4, 3), (-3.93, 3.1)], 60)
     assert result.lines(0.95)[0].sum(axis=1).min() == pytest.approx(-1, abs=2e-3)
     assert "negative rates" in repr(result)
-    assert repr(result).splitlines()[1].startswith("Approximate: with only")
+    assert repr(result).splitlines()[1].startswith("Regions from Wilks' theorem (toys=0), which")
 
 
 def test_a_degeneracy_leaves_the_lines_open():
@@ -236,7 +236,7 @@ def test_a_floating_mass_matches_a_grid(strength, seed):
     counts = falling(seed, strength * peak(125))
     signal = Gaussian(Floating(130, 112, 160, name="m"), 2, events=100)
     result = hepgof.contour(
-        hepgof.spectrum((counts, EDGES), background=PowerLaw(), signal=signal), ("m", "mu")
+        hepgof.spectrum((counts, EDGES), background=PowerLaw(), signal=signal), ("m", "mu"), toys=0
     )
 
     def cost(mass, mu):

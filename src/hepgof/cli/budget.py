@@ -44,6 +44,16 @@ def interval(job: Job, model: Any, name: str) -> Any:
     return found
 
 
+def contour(job: Job, model: Any, parameters: Any) -> Any:
+    """Trace two parameters. A large model would need minutes of toys where Wilks' theorem fails."""
+    trace = partial(hepgof.contour, model, parameters, fixed=job.fixed, **job.toy_options)
+    if _small(job, model):
+        return trace()
+    if (found := trace(toys=0)).reason:
+        raise InputError(f"it needs minutes of toys, since {found.reason}; run `hepgof contour`")
+    return found
+
+
 def significance(job: Job, model: Any, name: str, toys: int | None) -> Any:
     """Return the significance, by so many `toys` if a large model needs any."""
     find = _call(hepgof.significance, job, model, name)

@@ -108,10 +108,14 @@ def impacts(job: Any, groups: Any, asimov: bool, **settings: Any) -> Any:
 )
 @click.option("--cl", type=float, multiple=True, help="A confidence level.  [default: 68%, 95%]")
 @_asimov
-@options.running
+@options.toys(
+    None,
+    "Toys at each place, for Feldman-Cousins regions; 0 for Wilks' theorem.  "
+    "[default: toys where it fails]",
+)
 @options.output
 @method
-def contour(job: Any, parameters: Any, cl: Any, asimov: bool) -> Any:
+def contour(job: Any, parameters: Any, cl: Any, asimov: bool, toys: int | None) -> Any:
     """Trace the confidence regions of two parameters.
 
     Two strengths come from --poi in a datacard, or from signals with names, as in
@@ -123,4 +127,5 @@ def contour(job: Any, parameters: Any, cl: Any, asimov: bool) -> Any:
             f"the model has {len(model.pois)} parameter(s) of interest: give --parameters FIRST "
             "SECOND, or two strengths with --poi NAME=PROCESSES or --signal NAME=SIGNAL"
         )
-    return hepgof.contour(model, parameters, fixed=job.fixed, **({"cl": cl} if cl else {}))
+    settings = ({"cl": cl} if cl else {}) | job.toy_options
+    return hepgof.contour(model, parameters, fixed=job.fixed, toys=toys, **settings)

@@ -121,7 +121,7 @@ def _answers(job: Job, model: Any, toys: int | None, groups: Any) -> Iterator[St
         find = partial(budget.interval, job, model, name)
         yield "interval", "Interval" + f" of {name}" * (len(pois) > 1), find
     if len(pois) == 2:
-        find = partial(on_data_or_asimov, hepgof.contour, parameters=pois, fixed=job.fixed)
+        find = partial(on_data_or_asimov, partial(budget.contour, job), parameters=pois)
         yield "contour", "Expected contours" if blind else "Contours", find
     if job.is_model:
         title = f"{'Expected impacts' if blind else 'Impacts'} on {pois[0]}"

@@ -68,8 +68,8 @@ def contour(
 
     points = [*marks.values(), *(np.array(own.best) for own in results.values())]
     _set_limits(ax, np.vstack(points), outlines)
-    approximate = any(own.caveat for own in results.values())
-    title = text("Approximate: few events") if approximate else None
+    approximate = any(own.reason and own.method != "toys" for own in results.values())
+    title = text("Approximate: no toys") if approximate else None
     x, y = first.parameters
     return frame.finish(x, axis_label(y), title, entries=entries)
 

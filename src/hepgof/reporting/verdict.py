@@ -282,8 +282,8 @@ def _of_contour(result: ContourResult) -> Iterator[Finding]:
         for name, (low, high) in zip(result.parameters, first.extent.T.tolist(), strict=True)
     )
     yield Finding("result", f"The joint {first.cl:.0%} region has {extents}.")
-    if result.caveat:
-        yield Finding("look", result.caveat.rstrip(".") + ".")
+    if result.reason and result.method != "toys":
+        yield Finding("look", f"The contours rest on Wilks' theorem, but {result.reason}.")
     if failed := sum(len(each.failed) for each in result.outlines):
         yield Finding("look", f"{failed} fits along the contours failed.")
 

@@ -1,6 +1,7 @@
 """Which pairs of values of two parameters do the data allow?"""
 
 from collections.abc import Mapping, Sequence
+from typing import Unpack
 
 import numpy as np
 
@@ -8,18 +9,19 @@ from hepgof.arrays import as_floats
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.observed import fit_observed
-from hepgof.methods.contours.mesh import Mesh
+from hepgof.methods.contours.calibration import Calibrator
 from hepgof.methods.contours.outlines import height_for, trace
 from hepgof.methods.contours.result import ContourResult
 from hepgof.methods.contours.surface import LowerMinimum, Surface
+from hepgof.methods.contours.wilks import why_toys
 from hepgof.methods.measured import released
 from hepgof.methods.notes import describe
 from hepgof.methods.result import provenance
-from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
 from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
 from hepgof.tables import listed
 from hepgof.toys.pvalues import ONE_SIGMA
+from hepgof.toys.runner import Running, check_toys
 
 
 def contour(
@@ -29,6 +31,9 @@ def contour(
     cl: float | Sequence[float] = (ONE_SIGMA, 0.95),
     fixed: Mapping[str, float | str | None] | None = None,
     blind: Blind = None,
+    toys: int | None = None,
+    seed: int = 0,
+    **running: Unpack[Running],
 ) -> ContourResult:
     """Trace the confidence regions of two parameters, profiling all others and every envelope.
 
@@ -37,8 +42,8 @@ def contour(
     by marching triangles on a mesh that is refined along it, from each minimum that a member or
     another valley has. It may be bent, disjoint, holed or open, and is good to 0.005 sigma.
 
-    The levels rest on Wilks' theorem. Below 15 effective events, where `scan` turns to toys,
-    the result opens with a `caveat`.
+    Where Wilks' theorem fails, the regions are Feldman and Cousins's (arXiv:physics/9711021):
+    toys at some dozens of places along the lines give the rise to use in place of that quantile.
 
     Parameters
     ----------
@@ -48,6 +53,12 @@ def contour(
         The two names. By default they are the model's two parameters of interest.
     cl
         The confidence levels to trace now, which a saved result keeps.
+    toys
+        How many to draw at each place, with the nuisances profiled there. By default 500 or more
+        are used below 15 effective events, as for `scan`, and if the region may hold a strength
+        of 0 at which another parameter, such as a mass, has no meaning. 0 forces Wilks' regions.
+    seed, **running
+        As for `gof`.
 
     Examples
     --------
@@ -58,6 +69,7 @@ def contour(
     >>> bool(line[:, 0].min() < result.best[0] < line[:, 0].max())
     True
     """
+    check_toys(toys, seed, running)
     levels = sorted({*as_floats(cl, "cl").ravel().tolist()}, key=height_for)
     if not levels:
         raise InputError("cl must hold at least one confidence level")
@@ -70,21 +82,29 @@ def contour(
         record = fit_observed(problem, start=start, every_member=False)
         try:
             outlines, mesh = trace(surface := Surface(problem, columns, record), levels)
+            reason, nulls = why_toys(mesh)
+            calibrator = None
+            if toys or (reason and toys is None):
+                calibrator = Calibrator(surface, nulls, toys, seed, running)
+                outlines = calibrator.solve(outlines)
             break
         except LowerMinimum as lower:
             start = lower.point
     else:
         raise FitError(f"the contour of {names[0]} and {names[1]} keeps finding lower minima")
     first, second = surface.centre.tolist()
+    toys = calibrator.toys if calibrator else 0
+    settings = {"parameters": [*names], "cl": levels, "toys": toys}
     return ContourResult(
         parameters=names,
         best=(first, second),
         choice=problem.picks(record.point),
         bounds=surface.bounds,
         outlines=outlines,
-        caveat=_caveat(mesh),
+        reason=reason,
         notes=_notes(surface),
-        provenance=provenance("contour", problem, parameters=[*names], cl=levels),
+        provenance=provenance("contour", problem, seed=seed if toys else None, **settings),
+        calibrator=calibrator,
         surface=surface,
     )
 
@@ -109,22 +129,3 @@ def _notes(surface: Surface) -> tuple[str, ...]:
         lost = (choice.members[i] for i in choice.allowed if np.isinf(totals[0, i]))
         notes += [f"member {name} of {choice.name} cannot be fitted" for name in lost]
     return tuple(notes)
-
-
-def _caveat(mesh: Mesh) -> str | None:
-    """Count the effective events that tell each parameter's ends apart, as `scan` does."""
-    surface, events = mesh.surface, np.inf
-    best = surface.record.best
-    # These span about two sigma on each side. An open region has no ends, and is cut short.
-    points = np.vstack([best.values, mesh.values[mesh.heights < 2.2]])
-    points = points[surface.lengths(points[:, surface.columns] - surface.centre) < 8]
-    for column in surface.columns:
-        low = best._replace(values=points[[points[:, column].argmin()]])
-        search = Search(surface.problem, column, surface.record, low)
-        events = min(events, search.effective_events(points[:, column].max()))
-    if events >= FEW_EVENTS:
-        return None
-    return (
-        f"Approximate: with only {events:.2g} effective events Wilks' theorem does not hold, "
-        "and the regions may not have their stated coverage"
-    )

@@ -42,7 +42,10 @@ class Outline:
         Why a line is open, or leaves the level, or is rough.
     failed
         The places along the lines, ``(n, 2)``, whose fits did not converge or missed their
-        lowest minimum. The region can only be wider there.
+        lowest minimum. The region can only be wider there. With toys, also the places at which
+        too many of them could not be fitted.
+    error
+        With toys, the typical Monte-Carlo error of the lines, in standard deviations.
 
     Examples
     --------
@@ -59,6 +62,7 @@ class Outline:
     extent: Floats
     remarks: list[str]
     failed: Floats
+    error: float | None = None
 
 
 def height_for(cl: float) -> float:

@@ -6,11 +6,13 @@ import numpy as np
 
 from hepgof.arrays import Floats
 from hepgof.errors import FitError, InputError
+from hepgof.methods.contours.calibration import Calibrator
 from hepgof.methods.contours.outlines import Outline, height_for, trace
 from hepgof.methods.contours.surface import LowerMinimum, Surface
 from hepgof.methods.result import TRANSIENT, Provenance, Result
 from hepgof.tables import Table, failure_table, interval, rounded
 from hepgof.toys.pvalues import ONE_SIGMA
+from hepgof.toys.runner import Running
 
 NEAR = 0.01
 """A level within this many sigma of a traced one, as 0.68 is of 0.6827, is a step from it."""
@@ -30,8 +32,8 @@ class ContourResult(Result):
         The lower bounds of the two parameters, and their upper bounds.
     outlines
         The levels that were asked for, each with its lines and remarks.
-    caveat
-        Why the regions may not have their stated coverage; or None.
+    reason
+        Why Wilks' theorem fails here; or None.
     notes
         What else a reader must know about the fit.
 
@@ -50,15 +52,24 @@ class ContourResult(Result):
     choice: dict[str, str] | None
     bounds: Floats
     outlines: list[Outline]
-    caveat: str | None
+    reason: str | None
     notes: tuple[str, ...]
     provenance: Provenance
     surface: Surface | None = field(default=None, metadata=TRANSIENT)
+    calibrator: Calibrator | None = field(default=None, metadata=TRANSIENT)
+
+    derived = ("method",)
+
+    @property
+    def method(self) -> str:
+        """Where the levels come from: ``"toys"`` or ``"asymptotic"``."""
+        return "toys" if self.provenance.settings["toys"] else "asymptotic"
 
     def outline(self, cl: float = ONE_SIGMA) -> Outline:
         """Return the `lines` of a level, with the remarks on them.
 
-        A level that was not asked for is traced now. A loaded result cannot do that.
+        A level that was not asked for is traced now, with new toys if the others had toys. A
+        loaded result cannot do that.
         """
         height = height_for(cl)
         known = min(self.outlines, key=lambda each: abs(height_for(each.cl) - height))
@@ -72,7 +83,12 @@ class ContourResult(Result):
                 f"a loaded result has the lines for {held} only: pass cl={cl:g} to contour"
             )
         try:
-            return trace(self.surface, [cl])[0][0]
+            outlines, _ = trace(self.surface, [cl])
+            if own := self.calibrator:
+                # The call's executor may be closed by now, and its checkpoint is complete.
+                running = Running(workers=own.running.get("workers"))
+                outlines = replace(own, running=running).solve(outlines)
+            return outlines[0]
         except LowerMinimum:
             raise FitError(
                 f"a lower minimum lies within this level: pass cl={cl:g} to contour"
@@ -87,12 +103,21 @@ class ContourResult(Result):
         """
         return self.outline(cl).lines
 
+    def _basis(self) -> list[str]:
+        if toys := self.provenance.settings["toys"]:
+            why = f", since {self.reason}" if self.reason else ""
+            return [f"Feldman-Cousins regions from {toys:,} toys at each place{why}"]
+        fails = f"Regions from Wilks' theorem (toys=0), which fails here: {self.reason}"
+        return [fails] if self.reason else []
+
     def tables(self) -> list[Table]:
         """Return the extent of each region, and any fits that failed."""
         rows, failures = [], {}
         for each in self.outlines:
             level = f"{100 * each.cl:.4g}%"
             remarks = each.remarks + [f"{len(each.failed)} fits failed"] * bool(len(each.failed))
+            if each.error is not None:
+                remarks.append(f"Monte-Carlo error {each.error:.2g} sigma")
             extents = (interval((low, high)) for low, high in each.extent.T.tolist())
             rows.append((level, *extents, str(len(each.lines)), "; ".join(remarks)))
             for x, y in each.failed[:10].tolist():
@@ -102,7 +127,7 @@ class ContourResult(Result):
             f"{name} = {rounded(value, width / 3)}"
             for name, value, width in zip(self.parameters, self.best, widths, strict=True)
         )
-        heading = [*filter(None, [self.caveat]), f"best values {best}", *self.notes]
+        heading = [*self._basis(), f"best values {best}", *self.notes]
         note = "The extents are those of the joint region, which is wider than a scan's interval."
         title, columns = "Contours of {} and {}", ("level", *self.parameters, "lines", "")
         table = Table(title.format(*self.parameters), columns, rows, heading, [note], (0, 1, 2, 4))

@@ -1,5 +1,7 @@
 """The profile of two parameters, and where in their plane to look first."""
 
+import copy
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -52,6 +54,10 @@ class NewBranch(Exception):
     """The profile has changed, and the heights that it gave before may be too high."""
 
 
+def _one(_: Floats) -> float:
+    return 1.0
+
+
 class Surface:
     """The profile over the two `columns` of a point.
 
@@ -76,7 +82,15 @@ class Surface:
         best = self._profile(self.centre[None], record.best.values) if owned else record.best
         self.floor = float(best.total[0])
         self.branches: list[Floats] = []
+        self._unit: Callable[[Floats], Floats | float] = _one
+        self._largest_unit = 1.0
         self.frame = self._frame()
+
+    def scaled(self, unit: Callable[[Floats], Floats], largest: float) -> "Surface":
+        """Return the surface with its heights in a `unit` that varies, up to `largest`."""
+        other = copy.copy(self)
+        other._unit, other._largest_unit = unit, largest
+        return other
 
     def _profile(self, places: Floats, starts: Floats) -> Profile:
         points = np.broadcast_to(starts, (len(places), starts.shape[1])).copy()
@@ -93,7 +107,7 @@ class Surface:
         rises = np.where(np.isnan(found.total), np.inf, found.total - self.floor)
         if rises.min() < -LOWER:
             raise LowerMinimum(found.values[rises.argmin()])
-        return Heights(found.values, np.sqrt(rises.clip(0)), unsettled(found))
+        return Heights(found.values, np.sqrt(rises.clip(0)) / self._unit(places), unsettled(found))
 
     def learn(self, point: Floats) -> None:
         """Start all fits from `point` too, since those beside it ended in a higher minimum."""
@@ -154,7 +168,7 @@ class Surface:
 
     def valleys(self, height: float) -> Floats:
         """Return points in the other valleys that lie below `height`, and on the ways to them."""
-        problem, best, rise = self.problem, self.record.best, height**2
+        problem, best, rise = self.problem, self.record.best, (height * self._largest_unit) ** 2
         found = [best.values[:0]]
         for restart in problem.restarts:
             if isinstance(restart, OtherPositions):
@@ -179,7 +193,8 @@ class Surface:
         """Profile with one of the two held as in `starts`, and return what lies below `height`."""
         held = np.arange(self.held.size) == self.columns[axis]
         found = profile(self.problem, self.problem.observed, starts, held, ROUGH)
-        return np.asarray(found.values[found.total < self.floor + height**2])
+        rise = (height * self._largest_unit) ** 2
+        return np.asarray(found.values[found.total < self.floor + rise])
 
     def whitened(self, places: Floats) -> Floats:
         """Return `places` in units of the `frame`, in which a Gaussian's contours are circles."""
