@@ -52,6 +52,11 @@ def test_few_counts_give_the_exact_construction(counts, background):
     assert wrong[0] < wrong[1] / 2
 
 
+def test_a_line_that_grazes_a_bound_is_resolved():
+    result = hepgof.contour(two_counts([2, 2], 0.5), PAIR, workers=1)
+    assert "ragged" not in repr(result)
+
+
 def gaussian(**options):
     model = hepgof.measurements([1, 2], errors=1, function=lambda x, a, b: a * (1 - x) + b * x)
     return hepgof.contour(model, PAIR, **{"toys": 400, "workers": 1} | options)

@@ -321,7 +321,7 @@ def test_a_datacard_with_two_strengths_reaches_the_ends_of_its_scans(reference):
     card = DATA / "datacards/cat5_multisignal/card.txt"
     model = hepgof.from_datacard(card, mass=125, pois={"r_ggH": "ggH.*", "r_qqH": "qqH.*"})
     cl = stats.chi2.cdf(1, 2)
-    extent = hepgof.contour(model, cl=cl).outline(cl).extent
+    extent = hepgof.contour(model, cl=cl, toys=0).outline(cl).extent
     for name, ends in zip(model.pois, extent.T, strict=True):
         interval = hepgof.scan(model, parameter=name, toys=0).interval()
         assert ends == pytest.approx(interval, abs=3e-3 * np.ptp(ends))

@@ -153,7 +153,7 @@ class Calibrator:
         worth, doubt = np.ones((2, self.toys))
         if "labels" in found:
             worth, doubt = worths(found["labels"], found["chances"])
-            self._repeated |= 2 * np.count_nonzero(worth) < self.toys
+            self._repeated |= bool(np.mean(worth == 0) > 0.5)
         rises = (found["rises"] - (surface.floor - surface.record.best.total[0])).clip(0)
         rows = np.flatnonzero((worth > 0) & ~np.isnan(rises))
         rows = rows[rises[rows].argsort()]

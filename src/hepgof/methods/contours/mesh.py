@@ -41,6 +41,9 @@ SHARP = 0.05
 A vertex that is all but on the level takes crossings from its neighbours, so others do not.
 """
 
+NEEDLE = 1e-3
+"""So does any miss if the third edge is this share of the segment: splitting that gains nothing."""
+
 CLIFF, CLIFF_SEGMENT, CLIFF_CORNER = 1e-3, 0.3, 0.02
 """Where the height jumps, no miss can be measured. These lengths stand in for it.
 
@@ -304,9 +307,11 @@ class Mesh:
         columns, corners = self.surface.columns, self.segments.corners[self.rough]
         start, end = self.ends.values[self.rough].swapaxes(0, 1)
         missed = self._between(start, end, shares)
-        sharp = misses > SHARP * self.surface.lengths((end - start)[:, columns]).clip(0, 1)
+        lengths = self.surface.lengths((end - start)[:, columns])
         # The line from the apex through the miss divides the third edge as these areas do.
         apex, left, right = self.places[corners.T]
+        needle = self.surface.lengths(right - left) < NEEDLE * lengths
+        sharp = needle | (misses > SHARP * lengths.clip(0, 1))
         ray = missed[:, columns] - apex
         before, after = (
             abs(np.linalg.det(np.stack([ray, each - apex], axis=1))) for each in (left, right)
