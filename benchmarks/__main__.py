@@ -1,7 +1,7 @@
 """Run the named benchmarks, or all.
 
-Each is a module ``bench_NAME`` whose ``rows()`` yields `harness.Row`. Everything runs on
-one core, unless the module sets ``ALL_CORES``.
+Each is a module ``bench_NAME`` whose ``rows()`` yields `harness.Row`, or the cells of
+its own ``COLUMNS``. Everything runs on one core, unless the module sets ``ALL_CORES``.
 """
 
 import argparse
@@ -38,10 +38,13 @@ for name in names or known:
     if getattr(module, "ALL_CORES", False):
         os.sched_setaffinity(0, cores)
     print(f"\n## {module.__doc__.splitlines()[0].rstrip('.')}\n")
-    print("| Case | Per | hepgof | Peers | Ratio | Remark |\n|---|---|--:|---|--:|---|")
+    if columns := getattr(module, "COLUMNS", None):
+        print(f"| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+    else:
+        print("| Case | Per | hepgof | Peers | Ratio | Remark |\n|---|---|--:|---|--:|---|")
     try:
         for row in module.rows():
-            print(markdown(row), flush=True)
+            print(f"| {' | '.join(row)} |" if columns else markdown(row), flush=True)
     except FileNotFoundError as error:
         if not Path(error.filename).is_relative_to(DATA):
             raise
