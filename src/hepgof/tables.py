@@ -176,7 +176,7 @@ class Table:
         """Return the table as a piece of HTML; not `titled` if the page has a heading for it."""
 
         def safe(text: str) -> str:
-            return html.escape(printable(text))
+            return html.escape(printable(text)).replace(" +- ", " &plusmn; ")
 
         def line(cells: Sequence[str], tag: str) -> str:
             sides = ("left" if i in self.text_columns else "right" for i in range(len(cells)))
@@ -210,7 +210,8 @@ class Table:
         """Return the table as a LaTeX ``table``, which needs no package."""
         sides = "".join("l" if i in self.text_columns else "r" for i in range(len(self.columns)))
         header, *body = (
-            " & ".join(map(latex_text, row)) + r" \\" for row in (self.columns, *self.rows)
+            " & ".join(map(latex_text, row)).replace(" +- ", r" $\pm$ ") + r" \\"
+            for row in (self.columns, *self.rows)
         )
         caption = " ".join(
             latex_text(line.rstrip(".")) + "." for line in (self.title, *self.heading, *self.notes)

@@ -256,6 +256,7 @@ def test_a_function_that_has_changed_gives_no_errors(tmp_path):
         (({"SR": [1, np.nan, 1]},), "weights"),
         (({"SR": np.ones((2, 3)), "CR": [1, 1]},), "same number of rows"),
         (("SR", "tpo"), "unknown sample 'tpo'"),
+        ((["SR", "CR"],), "give a channel"),
         (("VR",), "unknown channel 'VR'"),
     ],
 )
@@ -273,3 +274,61 @@ def test_a_signal_that_is_pressed_against_zero_has_the_error_of_its_profile(coun
     model = hepgof.from_histograms({"b": ([100], [0, 1]), "s": signal}, ([count], [0, 1]))
     events, error = hepgof.fit(model).yields()["histogram"]["s"]
     assert (events, error) == pytest.approx((0, optimize.brentq(rise, 0, 50)), rel=0.15, abs=1e-3)
+
+
+@pytest.mark.parametrize("blind", [None, [1]])
+def test_the_signal_before_the_fit_is_the_nominal_one(blind):
+    model = hepgof.from_histograms(h(50, 30, 20), h(65, 50, 33), signal=h(1, 8, 2), blind=blind)
+    fitted = hepgof.fit(model)
+    assert fitted.yields(prefit=True)["histogram"]["signal"] == (11, 0)
+    assert ("mu is fixed at 0" in str(fitted.yields())) == bool(blind)
+
+
+def test_asimov_data_leave_the_yields_before_the_fit_as_they_are():
+    expected = hepgof.fit(hepgof.asimov(workspace(), fixed={"mu": 0})).yields(prefit=True)
+    assert expected == hepgof.fit(workspace()).yields(prefit=True)
+    assert "Asimov data" in str(expected)
+
+
+def test_nothing_before_the_fit_is_made_from_the_data():
+    for model in (hepgof.abcd(9, 50, 100, 500), hepgof.spectrum(h(9, 8, 7), background=h(3, 2, 1))):
+        for own in hepgof.fit(model).yields(prefit=True).values():
+            assert own["total"] == (None, None)
+
+
+def test_no_error_exceeds_the_range_of_its_parameter():
+    flat = Sample(([20], [0, 1]), scale=Floating(1, 0.9, 1.1, name="flat"))
+    model = hepgof.from_histograms({"b": flat}, ([30], [0, 1]), signal=([10], [0, 1]))
+    yields = hepgof.fit(model).yields()["histogram"]
+    assert yields["b"][1] == pytest.approx(2, rel=1e-3)
+    assert yields["signal"][1] == pytest.approx((30 + 2**2) ** 0.5, rel=1e-3)
+
+
+def test_an_empty_control_region_adds_what_a_rise_of_one_allows():
+    k, edges = Floating(1, 0, name="k"), [0, 1]
+    known = Sample(([3], edges), scale=Floating(1, error=0.1, name="rate"))
+    control = hepgof.from_histograms(Sample(([5], edges), scale=k), ([0], edges), name="CR")
+    samples = {"fakes": Sample(([10], edges), scale=k), "known": known}
+    search = hepgof.from_histograms(samples, ([9], edges), name="SR", blind=True)
+    total = hepgof.fit(hepgof.combine([control, search])).yields()["SR"]["total"]
+    assert total == pytest.approx((3, np.hypot(0.3, 1)), rel=1e-3)
+
+
+def test_a_sample_may_have_the_name_of_a_sum():
+    model = hepgof.from_histograms({"background": h(9, 9, 9), "total": h(1, 1, 1)}, h(9, 9, 9))
+    fitted = hepgof.fit(model)
+    assert fitted.yields()["histogram"]["total (sample)"] == (3, 0)
+    assert fitted.band("histogram", "background (sample)").values.tolist() == [9, 9, 9]
+    assert fitted.band("histogram", "background").values.tolist() == [10, 10, 10]
+
+
+def test_a_table_of_yields_has_the_sign_of_a_paper():
+    (table,) = hepgof.fit(workspace()).yields({"SR": [0, 2]}).tables()
+    assert r" $\pm$ " in table.latex()
+    assert table.heading == ("in some bins from 0 to 3",)
+
+
+def test_correlated_measurements_have_a_test_and_no_pull():
+    model = hepgof.measurements([10, 11.5], covariance=[[1, 0.9], [0.9, 1]])
+    (region,) = hepgof.validate(model, [1], toys=0).channels.values()
+    assert (region.statistic, region.pull) == (pytest.approx(1.5**2 / 0.2), None)

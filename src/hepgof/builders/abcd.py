@@ -15,7 +15,7 @@ from hepgof.builders.samples import Sample
 from hepgof.errors import InputError, unknown
 from hepgof.models.channel import Blind, blind_channels
 from hepgof.models.description import refuse_size
-from hepgof.models.factors.histfactory import Template
+from hepgof.models.factors.transferred import Yields
 from hepgof.models.model import Model
 from hepgof.models.terms import Term
 
@@ -93,7 +93,7 @@ def abcd(
         ("c", (in_d, ratio), ratio_specs),
         ("d", (in_d,), d_specs),
     ):
-        term = Term(ESTIMATED, (Template(ESTIMATED, np.ones(every.size), modifiers),))
+        term = Term(ESTIMATED, (Yields(ESTIMATED, np.ones(every.size), modifiers),))
         regions[name] = regions[name].adding(Addition([term], specs, []))
     return Model(join({"a": regions.pop("a")}, regions))
 

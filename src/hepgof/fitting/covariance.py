@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, cg
 
-from hepgof.arrays import Floats, Ints
+from hepgof.arrays import Bools, Floats, Ints
 from hepgof.fitting.curvature import Blocks, Curvature, gauss_newton, sparse_gauss_newton
 from hepgof.fitting.minuit import Deviance, at_bound
 from hepgof.fitting.observed import ObservedFit
@@ -26,6 +26,9 @@ NOISE = 1e-4
 
 ASIDE = 1e-6
 """The squared share of a direction that may lie in flat ones, by rounding alone."""
+
+STEEP = 1e-3
+"""A smaller slope, over a parameter's typical size, is what a fit leaves in a flat direction."""
 
 SWEEPS = 50
 """Conjugate-gradient steps. The Gauss-Newton matrix is so close that five are usually enough."""
@@ -45,7 +48,7 @@ class Covariance:
     Parameters
     ----------
     walls
-        Curvatures to add to the diagonal, from `wall_curvatures`.
+        Curvatures to add to the diagonal, from `hepgof.fitting.walls`.
     quick
         Take the Gauss-Newton matrix, which needs one Jacobian and no differences.
 
@@ -125,16 +128,29 @@ class Covariance:
     def propagated(self, slopes: Any) -> Floats:
         """Return the variance of a linear function for each row of the sparse `slopes`.
 
-        It is NaN if the fit leaves the function open. A parameter that rests at its bound without
-        a parabola, as the yield of an empty bin does, is held, unless nothing else is left.
+        It is NaN if the fit leaves the function open. Parameters that rest at a bound without
+        a parabola, as the yields of empty bins do, are held, unless nothing else is left. Their
+        deviance rises linearly, so only the largest of their `reaches` adds.
         """
         variances = self._quadratic(slopes)
         if (rows := np.isnan(variances).nonzero()[0]).size:
-            problem, point = self._fitted
-            held = ~self.known & at_bound(problem, point, problem.observed)[0]
-            rest = self._quadratic(slopes[rows] @ sparse.diags_array(1.0 * ~held))
-            variances[rows] = np.where(rest > 0, rest, np.nan)
+            rest = self._quadratic(slopes[rows] @ sparse.diags_array(1.0 * ~self._held))
+            reach = abs(slopes[rows] @ sparse.diags_array(self.reaches)).max(axis=1)
+            variances[rows] = np.where(rest > 0, rest + reach.toarray().ravel() ** 2, np.nan)
         return variances
+
+    @cached_property
+    def reaches(self) -> Floats:
+        """How far each held parameter can move before its slope alone costs 1; else 0."""
+        problem, point = self._fitted
+        slopes = abs(problem.objective.gradient(point, problem.observed)[1][0])
+        steep = self._held & (slopes * problem.units > STEEP)
+        return np.asarray(np.divide(1, slopes, np.zeros(slopes.size), where=steep))
+
+    @cached_property
+    def _held(self) -> Bools:
+        problem, point = self._fitted
+        return np.asarray(~self.known & at_bound(problem, point, problem.observed)[0])
 
     def _quadratic(self, slopes: Any) -> Floats:
         variances, lost = np.empty(slopes.shape[0]), ~self.known
@@ -152,25 +168,6 @@ class Covariance:
             found = 2 * abs(np.einsum("rw,rw->r", wide @ self._outer, wide) + single)
             variances[rows] = np.where(flat | (abs(own) @ lost > 0), np.nan, found)
         return variances
-
-
-def wall_curvatures(problem: Problem, record: ObservedFit) -> Floats:
-    """Return what narrows each parameter that the data press against a bound.
-
-    From there the deviance rises by ``g d + (d / sigma)^2``, which reaches 1 near
-    ``1 / d^2 = g^2 + 1 / sigma^2``; and ``d`` cannot exceed the parameter's range. The yield of an
-    empty bin gets nothing: without any curvature of its own it is far from Gaussian.
-    """
-    point, objective = record.best.values, problem.objective
-    resting, walls = at_bound(problem, point, problem.observed)[0], np.zeros(point.size)
-    resting[objective.local_columns] = False
-    if (pressed := np.flatnonzero(resting & problem.support.free)).size:
-        filled = (problem.observed[0, : problem.bins] > 0) | ~problem.counted
-        felt = objective.jacobian(point, pressed)[1][0][:, filled].any(axis=1)
-        slopes = objective.gradient(point, problem.observed)[1][0, pressed]
-        ranges = (problem.limits[1] - problem.limits[0])[pressed]
-        walls[pressed] = 2 * felt * (slopes**2 + ranges**-2)
-    return walls
 
 
 def is_costly(problem: Problem, record: ObservedFit) -> bool:

@@ -13,6 +13,8 @@ from hepgof.models.channel import Blind
 from hepgof.models.model import Model
 from hepgof.models.problem import Problem
 
+ASIMOV = "Asimov data"
+
 
 def asimov(
     model: ModelLike, fixed: Mapping[str, float | str | None] | None = None, *, blind: Blind = None
@@ -48,14 +50,16 @@ def asimov(
     data = whole.asimov(point)[0]
     data[: whole.bins] = expected
     whole = whole.with_data(data)
-    return Model(whole.variant(notes=(*whole.notes, "Asimov data", *unmeasured(truth, point))))
+    return Model(whole.variant(notes=(*whole.notes, ASIMOV, *unmeasured(truth, point))))
 
 
 def fit_visible(problem: Problem) -> Floats:
     """Return the best point as a batch of one. With all bins blind, the constraints set it."""
     if problem.support.used.any() or not problem.blind.any():
         return fit_observed(problem).best.values
-    return problem.nominal[None].copy()
+    point, (low, high, _) = problem.start.copy(), problem.limits
+    point[problem.constraints.columns] = problem.constraints.centres
+    return np.where(problem.fixed, problem.start, point.clip(low, high))[None]
 
 
 def expectation(problem: Problem, point: Floats) -> Floats:

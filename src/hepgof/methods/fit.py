@@ -13,13 +13,21 @@ from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import InputError, unknown
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
+from hepgof.methods.asimov import ASIMOV
 from hepgof.methods.channel_fit import ChannelFit, channel_fits
 from hepgof.methods.notes import at_bounds, describe
 from hepgof.methods.result import TRANSIENT, Deferred, Lazy, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.bands import Band, Bands
 from hepgof.methods.yields.kept import Kept, keep, look_up
-from hepgof.methods.yields.result import Yield, Yields, first_yield, read_window, tabulate
+from hepgof.methods.yields.result import (
+    Yield,
+    Yields,
+    first_yield,
+    read_window,
+    sample_key,
+    tabulate,
+)
 from hepgof.methods.yields.slopes import Whole
 from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
@@ -151,7 +159,10 @@ class FitResult(Lazy, Result):
             else "the fit has been loaded, or its model changed; fit again"
         )
         bins, band = read_window(window, self.channels), partial(self._band, live, prefit=prefit)
-        return tabulate(self.channels, bins, band, prefit, reason, self.provenance)
+        heading = [note for note in self.notes if note == ASIMOV]
+        if self.poi in self.fixed and not prefit:
+            heading.append(f"{self.poi} is fixed at {self.values[self.poi]:g}")
+        return tabulate(self.channels, bins, band, prefit, reason, heading, self.provenance)
 
     def band(
         self,
@@ -164,8 +175,8 @@ class FitResult(Lazy, Result):
         """Return sums of predicted counts, each with the ends of its interval.
 
         The covariance is propagated linearly. With envelopes, the interval is the hull of those
-        of all members, each shortened by what it pays. A loaded fit knows the intervals of single
-        bins and of whole channels, at 1 and 2 `sigmas`; any other has NaN for its ends.
+        of all members, each shortened by what it pays. A loaded fit knows the intervals at 1 and 2
+        `sigmas` of whole channels and, but for samples, of single bins. Others have NaN for ends.
 
         Parameters
         ----------
@@ -173,7 +184,8 @@ class FitResult(Lazy, Result):
             A channel, for each of its bins. Or, by channel, a matrix with a column for each bin
             and a row for each sum; the channels add.
         of
-            ``"total"``, ``"background"``, ``"signal"``, or else the name of a sample.
+            ``"total"``, ``"background"``, ``"signal"``, or the name of a sample. One that has such
+            a name itself is ``"background (sample)"``, say.
         prefit
             As for `yields`.
 
@@ -186,13 +198,19 @@ class FitResult(Lazy, Result):
         check_flags(prefit=prefit)
         if not 0 < sigmas < np.inf:
             raise InputError(f"sigmas must be above 0, not {sigmas!r}")
+        if not (isinstance(weights, str | Mapping) and weights):
+            raise InputError(
+                f"give a channel, or a mapping from channels to weights, not {weights!r}"
+            )
         names = [weights] if isinstance(weights, str) else [*weights]
-        for name in [*(name for name in names if name not in self.channels), *[None] * (not names)]:
+        for name in (name for name in names if name not in self.channels):
             raise unknown("channel", name, self.channels)
         if isinstance(weights, str):
             weights = {weights: sparse.eye_array(self.channels[weights].expected.size)}
         known: dict[str, str | Whole] = {
-            sample: sample for name in names for sample in self.channels[name].samples or ()
+            sample_key(sample, [each.value for each in Whole]): sample
+            for name in names
+            for sample in self.channels[name].samples or ()
         } | {each.value: each for each in Whole}
         if of not in known:
             raise unknown("sample", of, known)

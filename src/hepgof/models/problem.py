@@ -88,13 +88,6 @@ class Problem(Description):
         return np.isin(np.arange(len(self.index)), self.constraints.columns)
 
     @cached_property
-    def nominal(self) -> Floats:
-        """The start, with each parameter that floats at the centre of its constraint."""
-        point, (low, high, _) = self.start.copy(), self.limits
-        point[self.constraints.columns] = self.constraints.centres
-        return frozen(np.where(self.fixed, self.start, point.clip(low, high)))
-
-    @cached_property
     def probes(self) -> Floats:
         """A few ordinary points, at which the model shows what it can do."""
         return probe_points(

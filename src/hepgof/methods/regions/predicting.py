@@ -13,6 +13,7 @@ from hepgof.methods.fit import FitResult, summarise
 from hepgof.methods.regions.drops import Freedom
 from hepgof.methods.regions.omissions import Omission, unmeasured
 from hepgof.methods.regions.validated import Region
+from hepgof.models.likelihoods.gaussian import Normal
 from hepgof.models.problem import Problem
 from hepgof.tables import listed
 
@@ -69,7 +70,9 @@ def _predicted(region: Region, omission: Omission, fit: FitResult) -> Region:
         return replace(region, prediction=prediction, expected_total=(events, None))
     band = np.array([bins.low, bins.high])
     region = replace(region, prediction=prediction, band=band, expected_total=(events, error))
-    if region.observed is None or region.observed_total is None:
+    # Correlated measurements share their errors with the prediction. Only the rise allows for it.
+    correlated = isinstance(part.likelihood, Normal) and part.likelihood.root is not None
+    if region.observed is None or region.observed_total is None or correlated:
         return region
     expected, counts = prediction.expected, part.likelihood.counts
     with np.errstate(all="ignore"):
@@ -77,7 +80,7 @@ def _predicted(region: Region, omission: Omission, fit: FitResult) -> Region:
         residuals = _significance(region.observed, expected, variances, errors, counts=counts)
         sums = np.array([region.observed_total, events, variances[summed].sum(), error])
         pull = _significance(*sums, counts=counts)
-    # The sum of several measurements, which may be correlated, is nothing that anybody measured.
+    # The sum of several measurements is nothing that anybody measured.
     has_pull = np.isfinite(pull) and (counts or summed.sum() == 1)
     return replace(
         region,

@@ -38,6 +38,7 @@ class Region:
         The low and the high end of `expected`, ``(2, bins)``, as `FitResult.band` gives them.
     residuals
         The significance of each bin's data, given `expected` and `errors`; NaN if it is blind.
+        Correlated measurements have none, and no `pull`.
     expected_total, observed_total, pull
         The prediction with its error, the data and their significance, summed over the bins
         that are `tested`. For a blind region, the prediction is that of all its bins.

@@ -20,10 +20,11 @@ from scipy import sparse
 
 from hepgof.arrays import Floats
 from hepgof.errors import FitError
-from hepgof.fitting.covariance import Covariance, rough_error, wall_curvatures
+from hepgof.fitting.covariance import Covariance, rough_error
 from hepgof.fitting.minimise import Precision
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.search import Profile, fit_picked
+from hepgof.fitting.walls import range_curvatures, wall_curvatures
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.slopes import Matrix, Tangent, Whole
@@ -75,7 +76,8 @@ class Rival:
     def tangent(self) -> Tangent:
         """Its prediction."""
         problem, record = self.source.problem, self.record
-        covariance = Covariance(problem, record, wall_curvatures(problem, record), quick=True)
+        walls = wall_curvatures(problem, record) + self.source.ranges
+        covariance = Covariance(problem, record, walls, quick=True)
         return Tangent(problem, record.point, self.source.after.steps, covariance.propagated)
 
 
@@ -130,9 +132,19 @@ class Bands:
         problem, widths = self.problem, np.zeros(self.record.point.size)
         widths[problem.constraints.columns] = problem.constraints.widths
         widths[problem.fixed] = 0
-        point = problem.nominal.copy()
-        point[[i for i, spec in enumerate(problem.specs) if spec.hidden]] = 1
+        point = problem.start.copy()
+        signals = (term for part in problem.parts for term in part.terms if term.role == "signal")
+        strengths = {name for term in signals for name in term.parameters} & {*problem.pois}
+        # Fits start a strength at 0, and a blind one stays there. Its nominal value is 1.
+        for i, spec in enumerate(problem.specs):
+            if spec.hidden or (spec.name in strengths and spec.start == 0 and not spec.fixed):
+                point[i] = 1
         return Tangent(problem, point, widths, lambda slopes: slopes**2 @ widths**2, fitted=False)
+
+    @cached_property
+    def ranges(self) -> Floats:
+        """The curvatures that keep each error within its parameter's range."""
+        return range_curvatures(self.problem, self.record, self.spread.covariance)
 
     @cached_property
     def after(self) -> Tangent:
@@ -143,10 +155,9 @@ class Bands:
         that their effects cancel, and only derivatives keep that exactly. They are used if
         secants would leave a channel's total less well known than its own data measure it.
         """
-        problem, walls = self.problem, wall_curvatures(self.problem, self.record)
-        covariance = (
-            Covariance(problem, self.record, walls) if walls.any() else self.spread.covariance
-        )
+        problem, walls = self.problem, wall_curvatures(self.problem, self.record) + self.ranges
+        own = Covariance(problem, self.record, walls) if walls.any() else None
+        covariance = own or self.spread.covariance
         steps = np.sqrt(covariance.variances) * (problem.constrained & covariance.known)
         steps[problem.objective.local_columns] = 0  # Rates are linear in these.
         secants = Tangent(problem, self.record.point, steps, covariance.propagated)

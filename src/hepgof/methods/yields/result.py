@@ -1,7 +1,7 @@
 """The table of yields."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -39,6 +39,8 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
         The data in the same bins; None if one of them is blind.
     windows
         The outer edges of the bins that were summed, for each channel of which some were left out.
+    heading
+        Which bins those are, and what the fit held fixed.
 
     Examples
     --------
@@ -54,6 +56,7 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
     signals: tuple[str, ...]
     windows: dict[str, tuple[float, float]]
     prefit: bool
+    heading: tuple[str, ...]
     notes: tuple[str, ...]
     provenance: Provenance
 
@@ -87,13 +90,7 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
             rows.append(("all backgrounds", *(_text(self.background[name]) for name in names)))
         data = (self.observed[name] for name in names)
         rows += [*signals, row(TOTAL), ("data", *map(_count, data))]
-        spans = {name: self.windows[name] for name in names if name in self.windows}
-        heading = [
-            f"in the bins from {low:g} to {high:g}"
-            + f" of {listed([n for n in spans if spans[n] == (low, high)])}" * (len(self) > 1)
-            for low, high in dict.fromkeys(spans.values())
-        ]
-        return Table(title, ("sample", *names), rows, heading, self.notes)
+        return Table(title, ("sample", *names), rows, self.heading, self.notes)
 
 
 def _text(entry: Yield | None) -> str:
@@ -102,7 +99,7 @@ def _text(entry: Yield | None) -> str:
     events, error = entry
     if events is None or error == 0:
         return number(events)
-    return f"{rounded(events, error)} +- {rounded(error, error)}"
+    return f"{rounded(events, error)} +- {'?' if error is None else rounded(error, error)}"
 
 
 def _count(events: float | None) -> str:
@@ -115,13 +112,14 @@ def read_window(window: Blind, channels: Mapping[str, ChannelFit]) -> dict[str, 
     if not counting:
         raise InputError("measurements have no yields: see the fit's channels and its band")
     wanted = blind_channels(True if window is None else window, [*counting], "window")
-    if all(each is None for each in wanted.values()):
-        raise InputError(f"window={window!r} names no channel")
-    return {
+    bins = {
         name: blind_bins(wanted[name], each.axes, name, "window") & (each.used | each.blind)
         for name, each in counting.items()
-        if wanted[name] is not None
     }
+    found = {name: own for name, own in bins.items() if own.any() or window is None}
+    if not found:
+        raise InputError(f"window={window!r} names no bin that is used")
+    return found
 
 
 def tabulate(
@@ -130,14 +128,16 @@ def tabulate(
     band: Callable[[Mapping[str, Bools], str | Whole], Band],
     prefit: bool,
     reason: str,
+    heading: Sequence[str],
     provenance: Provenance,
 ) -> Yields:
     """Sum each sample over the `bins` of each channel. `reason` says why an error is missing."""
     found, background, observed, windows = {}, {}, {}, {}
+    spans: dict[str, list[str]] = {}
     for name, inside in bins.items():
         channel, weights = channels[name], {name: inside}
         found[name] = {
-            sample + " (sample)" * (sample == TOTAL): first_yield(band(weights, sample))
+            sample_key(sample, [TOTAL]): first_yield(band(weights, sample))
             for sample in channel.samples or ()
         }
         found[name][TOTAL] = first_yield(band(weights, Whole.TOTAL))
@@ -146,8 +146,13 @@ def tabulate(
         hidden = (inside & channel.blind).any()
         observed[name] = None if hidden else float(channel.observed @ inside)
         along = np.flatnonzero(inside.reshape(len(channel.axes[0]), -1).any(axis=1))
-        if along.size and (inside != (channel.used | channel.blind)).any():
+        if (inside != (channel.used | channel.blind)).any():
             windows[name] = tuple(channel.axes[0].edges[[along[0], along[-1] + 1]].tolist())
+            which = "the bins" if np.ptp(along) < along.size else "some bins"
+            spans.setdefault("in {} from {:g} to {:g}".format(which, *windows[name]), []).append(
+                name
+            )
+    lines = [span + f" of {listed(names)}" * (len(bins) > 1) for span, names in spans.items()]
     entries = [entry for own in found.values() for entry in own.values()]
     notes = []
     if any(events is None for events, _ in entries):
@@ -157,12 +162,27 @@ def tabulate(
             else "A dash: no visible bin measures a parameter that this yield depends on."
         )
     if any(events is not None and error is None for events, error in entries):
-        notes.append(f"A dash for an error: {reason}.")
+        notes.append(f"?: {reason}.")
     signals = tuple(dict.fromkeys(each for name in bins for each in channels[name].signals))
-    return Yields(found, background, observed, signals, windows, prefit, tuple(notes), provenance)
+    return Yields(
+        found,
+        background,
+        observed,
+        signals,
+        windows,
+        prefit,
+        (*lines, *heading),
+        tuple(notes),
+        provenance,
+    )
 
 
 def first_yield(band: Band) -> Yield:
     """Return the first entry of a band as events and an error."""
     events, error = float(band.values[0]), float(band.errors[0])
     return None if math.isnan(events) else events, None if math.isnan(error) else error
+
+
+def sample_key(name: str, taken: Sequence[str]) -> str:
+    """Return what a sample is called where some names are `taken` by sums."""
+    return name + " (sample)" * (name in taken)

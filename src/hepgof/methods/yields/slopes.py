@@ -119,13 +119,14 @@ class Tangent:
 
 
 def _is_free(problem: Problem, terms: list[Term]) -> bool:
-    """Say whether a background has a function or yields that only a fit gives a meaning."""
+    """Say whether a background has a function or yields whose starts came from the data."""
     free = ~problem.fixed & ~problem.constrained
-    return any(
-        free[problem.index[name]]
+    specs = (
+        problem.specs[problem.index[name]]
         for term in terms
-        for factor in term.factors
-        if term.role != "signal" and isinstance(factor, Shaped | Rotated | Yields)
-        for name in factor.parameters
-        if name not in problem.pois
+        if term.role != "signal"
+        and any(isinstance(factor, Shaped | Rotated | Yields) for factor in term.factors)
+        for name in term.parameters
+        if free[problem.index[name]] and name not in problem.pois
     )
+    return any(spec.declared is None and spec.origin is None for spec in specs)

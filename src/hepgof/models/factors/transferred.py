@@ -10,7 +10,7 @@ from hepgof.shapes.base import Values
 
 
 class Yields(Template):
-    """The free yield in each bin of a fail region: 1 in the valid bins, with a shapefactor."""
+    """The free yield in each bin of a control region: 1 in the valid bins, with shapefactors."""
 
 
 class Simulated(Factor):
