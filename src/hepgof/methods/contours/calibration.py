@@ -106,7 +106,7 @@ class Calibrator:
                 self._throw(self._spread(_along(each), dense * count, SPACING / dense))
             if len(self._places) == before:
                 break
-            outlines = [self._outline(level) for level in range(len(self.cls))]
+            outlines = [self._outline(level, last) for level, last in enumerate(outlines)]
         return outlines
 
     def _unfolded(self, places: Floats) -> Floats:
@@ -159,8 +159,8 @@ class Calibrator:
         rows = rows[rises[rows].argsort()]
         return np.array([_quantile(rises[rows], worth[rows], doubt[rows], cl) for cl in self.cls])
 
-    def _outline(self, level: int) -> Outline:
-        """Trace one level at its interpolated critical height."""
+    def _outline(self, level: int, last: Outline) -> Outline:
+        """Trace one level again, at its interpolated critical height."""
         cl, places = self.cls[level], np.array(self._places)
         heights, errors = np.array(self._criticals)[:, level].T
         if (lost := np.isnan(heights)).mean() > MOST_FAILED:
@@ -170,13 +170,19 @@ class Calibrator:
                 f"the contours, as at ({x:.6g}, {y:.6g})"
             )
         critical = Kriging(self._mapped(places[~lost]), heights[~lost], errors[~lost])
-        wilks = height_for(cl)
+
+        def error(outline: Outline) -> float:
+            return math.sqrt(np.mean(critical.errors(self._mapped(_along(outline))) ** 2))
+
+        # A line through the middle of a saw would cut off teeth, and cover too little there.
+        wilks, margin = height_for(cl), error(last) * self._repeated
         scaled = self.surface.scaled(
-            lambda x: critical(self._mapped(x)) / wilks, critical.highest / wilks
+            lambda x: (critical(self._mapped(x)) + margin) / wilks,
+            (critical.highest + margin) / wilks,
         )
         (outline,), _ = trace(scaled, [cl])
-        error = math.sqrt(np.mean(critical.errors(self._mapped(_along(outline))) ** 2))
-        return replace(outline, failed=np.vstack([outline.failed, places[lost]]), error=error)
+        failed = np.vstack([outline.failed, places[lost]])
+        return replace(outline, failed=failed, error=error(outline))
 
 
 def _along(outline: Outline) -> Floats:

@@ -320,6 +320,10 @@ class Mesh:
         shares = (before / (before + after + 1e-300)).clip(0.1, 0.9)
         _, once = np.unique(np.sort(corners[:, 1:], axis=1), axis=0, return_index=True)
         behind = self._on_edges(corners[once, 1:], shares[once], corners[once, 0])
+        # A needle along a side of the window goes only if that side is split.
+        for side in self.window:
+            close = abs(missed[:, columns] - side) < NEEDLE * np.hypot(*self.surface.frame)
+            missed[:, columns] = np.where(needle[:, None] & close, side, missed[:, columns])
         return np.vstack([missed[sharp], behind])
 
     def _on_edges(self, edges: Ints, shares: Floats, beside: Ints) -> Floats:
