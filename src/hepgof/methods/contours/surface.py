@@ -13,7 +13,13 @@ from hepgof.fitting.minimise import keep_better, minimise
 from hepgof.fitting.observed import ObservedFit
 from hepgof.fitting.roots import find_roots
 from hepgof.fitting.search import Profile, profile
-from hepgof.methods.intervals.curve import ROUGH, STEPS_TO_VALLEY, ProfileCurve, unsettled
+from hepgof.methods.intervals.curve import (
+    ROUGH,
+    STEPS_TO_VALLEY,
+    ProfileCurve,
+    rivals_of,
+    unsettled,
+)
 from hepgof.models.problem import Problem
 from hepgof.models.restarts import Reached
 from hepgof.models.restarts.positions import OtherPositions
@@ -175,7 +181,8 @@ class Surface:
                 curve = ProfileCurve(problem, restart.column, best, np.inf)
                 curve.find_valleys(best, rise)
                 found.append(curve.values)
-        minima = starts = np.vstack([best.values, self._descended(self._rivals(), rise)])
+        rivals = rivals_of(best, np.inf)[:MAX_RIVALS]
+        minima = starts = np.vstack([best.values, self._descended(rivals, rise)])
         # Two rounds reach the valley that differs in the signs of both parameters.
         for _ in range(2):
             lower = self._descended(self._restarts(starts), rise)
@@ -203,20 +210,6 @@ class Surface:
     def lengths(self, steps: Floats) -> Floats:
         """Return the lengths of some `steps` in those units."""
         return np.asarray(np.hypot(*(steps @ np.linalg.inv(self.frame)).T))
-
-    def _rivals(self) -> Floats:
-        """Return the best fit with one member swapped, for each that can be."""
-        best = self.record.best
-        swaps = sorted(
-            (totals[0, member], k, member)
-            for k, totals in enumerate(best.members, len(self.problem.specs))
-            for member in np.flatnonzero(np.isfinite(totals[0]))
-            if member != best.values[0, k]
-        )[:MAX_RIVALS]
-        starts = best.values.repeat(len(swaps), axis=0)
-        for start, (_, k, member) in zip(starts, swaps, strict=True):
-            start[k] = member
-        return starts
 
     def _restarts(self, points: Floats) -> Floats:
         """Return the starts that the model's restarts propose from some minima."""

@@ -165,16 +165,7 @@ class ProfileCurve:
 
     def _valleys_of_members(self, best: Profile, rise: float) -> None:
         """Add the own minimum of each member of an envelope."""
-        rivals = sorted(
-            (totals[0, member], k, member)
-            for k, totals in enumerate(best.members, len(self.problem.specs))
-            for member in np.flatnonzero(totals[0] < self.floor + rise)
-            if member != best.values[0, k]
-        )[:MAX_VALLEYS]
-        if rivals:
-            starts = best.values.repeat(len(rivals), axis=0)
-            for start, (_, k, member) in zip(starts, rivals, strict=True):
-                start[k] = member
+        if len(starts := rivals_of(best, self.floor + rise)[:MAX_VALLEYS]):
             data = self.data.repeat(len(starts), axis=0)
             found = minimise(self.problem, data, starts, self.held, ROUGH).values[:, self.column]
             if (far := found[abs(found - self.centre) > 2 * self.width]).size:
@@ -260,6 +251,21 @@ class ProfileCurve:
             )
             stretches.append([Segment(*pair) for pair in zip(edges[::2], edges[1::2], strict=True)])
         return stretches
+
+
+def rivals_of(best: Profile, ceiling: float) -> Floats:
+    """Return the best fit with one member swapped, for each below `ceiling`, the lowest first."""
+    first = best.values.shape[1] - len(best.members)
+    swaps = sorted(
+        (totals[0, member], k, member)
+        for k, totals in enumerate(best.members, first)
+        for member in np.flatnonzero(totals[0] < ceiling)
+        if member != best.values[0, k]
+    )
+    starts = best.values.repeat(len(swaps), axis=0)
+    for start, (_, k, member) in zip(starts, swaps, strict=True):
+        start[k] = member
+    return starts
 
 
 def unsettled(found: Profile) -> Bools:
