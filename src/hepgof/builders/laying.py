@@ -107,15 +107,19 @@ def lay(
     stated = read_samples({channel.name: [_pyhf_sample(channel, each) for each in pieces]})
     templates = {each.name: each for each in stated[channel.name]}
     specs = [each.strength for each in pieces if each.strength] + read_parameters(stated)
+    migrations: dict[str, list[Template]] = {}
     if weighted := [each for each in pieces if not each.curve and each.sample.source.weighted]:
         # Their shares of the uncertainty are those at the start.
         scales = [abs(nominal(each.sample.scale, "the scale")) or 1.0 for each in weighted]
         sources = [_scaled(x.sample.source, k) for x, k in zip(weighted, scales, strict=True)]
         nuisances = statistical_nuisances(staterror, sources, fill=not signal)
         specs += nuisances.specs
+        floating = np.array([not spec.fixed for spec in nuisances.specs])
+        totals = np.where(floating, abs(np.sum(nuisances.nominals, axis=0)), np.inf)
         for each, scale, counts in zip(weighted, scales, nuisances.nominals, strict=True):
             filled = counts / scale - templates[each.name].nominal
             template = templates[each.name].mapped(lambda x, filled=filled: x + filled)  # type: ignore[misc]
+            template, migrations[each.name] = _split_migrations(template, totals / scale)
             templates[each.name] = template.modified(nuisances.modifier)
     terms = []
     for piece in pieces:
@@ -123,6 +127,7 @@ def lay(
             templates[piece.name] = templates[piece.name].modified(piece.nuisances.modifier)
             specs += piece.nuisances.specs
         found, defined = _terms(piece, templates[piece.name], channel)
+        found += [x for t in migrations.get(piece.name, ()) for x in _terms(piece, t, channel)[0]]
         terms += [Term(piece.name, factors, "signal" if signal else None) for factors in found]
         specs += defined
         if piece.strength and any(each.name == piece.strength.name for each in defined):
@@ -131,6 +136,20 @@ def lay(
                 "twice: drop its own parameter of that name, or rename it"
             )
     return Addition(terms, merge_parameters(specs), [])
+
+
+def _split_migrations(template: Template, totals: Floats) -> tuple[Template, list[Template]]:
+    """Move a template's shifts into one of their own, in the bins where they exceed the `totals`.
+
+    A bin's statistical factor is constrained by its nominal entries. If it also multiplied events
+    that migrate into a bin with few or none, it could make any number of them at no cost.
+    """
+    sides = [side for each in template.modifiers if each.kind == "histosys" for side in each.data]
+    apart = (abs(np.reshape(sides, (-1, totals.size)) - template.nominal) > totals).any(axis=0)
+    if not apart.any():
+        return template, []
+    shifts = template.mapped(lambda x: np.where(apart, x - template.nominal, 0))
+    return template.mapped(lambda x: np.where(apart, template.nominal, x)), [shifts]
 
 
 def _scaled(histogram: Histogram, scale: float) -> Histogram:
