@@ -332,3 +332,32 @@ def test_correlated_measurements_have_a_test_and_no_pull():
     model = hepgof.measurements([10, 11.5], covariance=[[1, 0.9], [0.9, 1]])
     (region,) = hepgof.validate(model, [1], toys=0).channels.values()
     assert (region.statistic, region.pull) == (pytest.approx(1.5**2 / 0.2), None)
+
+
+def weighted(counts, weight=0.1):
+    found = hist.Hist(hist.axis.Regular(len(counts), 0, len(counts)), storage="weight")
+    found[...] = np.column_stack([counts, weight * np.array(counts)])
+    return found
+
+
+@pytest.mark.parametrize("repeats", [1, 400])
+def test_empty_simulated_bins_add_little_to_a_sample(repeats):
+    rates, counts = np.tile([0, 0, 50.0], repeats), np.tile([1000, 1000, 1050.0], repeats)
+    edges = np.arange(counts.size + 1)
+    samples = {"flat": (np.full(counts.size, 1000.0), edges), "z": weighted(rates)}
+    error = hepgof.fit(samples, (counts, edges)).yields()["histogram"]["z"][1]
+    assert error == pytest.approx((5 * repeats) ** 0.5, rel=0.01)
+
+
+def test_the_band_of_twin_members_is_that_of_one():
+    def model(factor):
+        rng = np.random.default_rng(1)
+        regions = (weighted(rng.poisson(mean, 8), 1) for mean in (120, 3000))
+        known = weighted([0, 0, 2, 30, 4, 0, 0, 0]), weighted([0, 0, 9, 50, 0, 0, 0, 0])
+        return hepgof.transfer_factor(*regions, factor=factor, background=known)
+
+    one, both = (
+        hepgof.fit(model(factor)).band("pass").errors
+        for factor in (Polynomial(1), hepgof.Envelope([Polynomial(1), Bernstein(1)]))
+    )
+    assert both == pytest.approx(one, rel=0.03)

@@ -90,12 +90,15 @@ class Covariance:
             rows = cost.hessian(cost.start)[position[wide]]
         else:
             rows = cost.hessian_rows(cost.start, position[wide])
-        if walls is not None:
-            rows[np.arange(wide.size), position[wide]] += walls[wide]
+        walls = np.zeros(point.size) if walls is None else walls
+        rows[np.arange(wide.size), position[wide]] += walls[wide]
         for kept in (free, free & ~at_bound(problem, point, problem.observed)[0]):
             own, narrow = wide[kept[wide]], (kept & single).nonzero()[0]
             schur, coupling = (rows[np.ix_(kept[wide], position[each])] for each in (own, narrow))
-            inner = Blocks(_narrow_hessian(cost, local(), narrow)) if narrow.size else None
+            blocks = sparse_gauss_newton if quick else partial(_narrow_hessian, cost)
+            inner = None
+            if narrow.size:
+                inner = Blocks(blocks(local(), narrow) + sparse.diags_array(walls[narrow]))
             response = inner.solve(coupling.T) if inner else coupling.T
             schur -= coupling @ response
             if found := _invert(schur, partial(_linear, local, own)):

@@ -16,14 +16,14 @@ def wall_curvatures(problem: Problem, record: ObservedFit) -> Floats:
     ``1 / d^2 = g^2 + 1 / sigma^2``. The yield of an empty bin gets nothing: without any
     curvature of its own it is far from Gaussian.
     """
-    point, objective = record.best.values, problem.objective
-    resting, walls = at_bound(problem, point, problem.observed)[0], np.zeros(point.size)
-    resting[objective.local_columns] = False
-    if (pressed := np.flatnonzero(resting)).size:
-        filled = (problem.observed[0, : problem.bins] > 0) | ~problem.counted
-        felt = objective.jacobian(point, pressed)[1][0][:, filled].any(axis=1)
-        walls[pressed] = 2 * felt * objective.gradient(point, problem.observed)[1][0, pressed] ** 2
-    return walls
+    point = record.best.values
+    if not (resting := at_bound(problem, point, problem.observed)[0]).any():
+        return np.zeros(point.size)
+    local = problem.objective(point, problem.observed)
+    filled = (problem.observed[0, : problem.bins] > 0) | ~problem.counted
+    weights = filled[None, problem.objective.order].astype(np.float64)
+    felt = local._replace(weight=weights, curvature=0 * local.curvature).diagonal()[0] > 0
+    return np.where(resting & felt, 2 * local.gradient[0] ** 2, 0)
 
 
 def range_curvatures(problem: Problem, record: ObservedFit, plain: Covariance) -> Floats:
