@@ -36,9 +36,11 @@ def tail(samples: Floats, observed: float, *, failed: int = 0, tie: float = DEVI
     return Tail(pvalue, (low, max(high, pvalue)))
 
 
-def upper_bound(toys: int) -> float:
-    """Return the bound on a probability if none of `toys` toys shows it: about ``3 / toys``."""
-    return float(1 - BOUND_RISK ** (1 / toys))
+def upper_bound(toys: int, seen: int = 0) -> float:
+    """Return the bound on a probability that `seen` of `toys` show; for none about ``3 / toys``."""
+    if not seen:
+        return float(1 - BOUND_RISK ** (1 / toys))
+    return clopper_pearson(seen, toys, 1 - 2 * BOUND_RISK)[1]
 
 
 def pvalue_or_bound(samples: Floats, observed: float, confident: bool = True) -> float:

@@ -18,6 +18,7 @@ from hepgof.methods.fit_many import count_resting, describe_many
 from hepgof.methods.gof.rejection import Rule
 from hepgof.methods.notes import describe
 from hepgof.methods.result import Provenance, Result, since
+from hepgof.methods.search.wording import pvalue_text
 from hepgof.models.channel import Blind
 from hepgof.tables import Table, interval, number
 from hepgof.toys.blocks import Outcome
@@ -63,7 +64,7 @@ class Rejection(Result):
         heading = [f"{len(rows)} rejected at a cut of {self.provenance.settings['cut']:g}"]
         if self.pvalue is not None:
             heading.append(
-                f"p-value after rejection {self.pvalue:.3g} {interval(self.pvalue_interval)}"
+                f"p-value after rejection {pvalue_text(self, 3)} {interval(self.pvalue_interval)}"
             )
         return [Table("Outliers", ("point", "fall in deviance"), rows, heading), *self.fit.tables()]
 

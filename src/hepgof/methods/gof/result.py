@@ -13,8 +13,9 @@ from hepgof.errors import unknown
 from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.statistics import ALIASES, CHI_SQUARES, DIRECTED
 from hepgof.methods.result import Provenance, Result, since
+from hepgof.methods.search.wording import pvalue_text, unreached
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail
+from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail, upper_bound
 
 TOO_GOOD = 0.01
 FEW = 10
@@ -60,6 +61,11 @@ class Test:
     samples: Floats = field(default_factory=lambda: np.empty(0), repr=False)
     reason: str | None = None
 
+    @property
+    def pvalue_text(self) -> str:
+        """`pvalue` as tables and plots write it: a bound at 95% if no toy is as bad."""
+        return pvalue_text(self)
+
 
 def assess(
     name: str,
@@ -75,6 +81,10 @@ def assess(
     toys, observed, tie = _oriented(name, statistic, samples)
     upper, lower = tail(toys, observed, failed=failed, tie=tie), tail(-toys, -observed, tie=tie)
     return Test(float(statistic), *upper, lower.pvalue, asymptotic, samples, reason)
+
+
+def _cell(test: Test) -> str:
+    return pvalue_text(test, 2 if unreached(test) else 3)
 
 
 def _oriented(name: str, statistic: float, samples: Floats) -> tuple[Floats, float, float]:
@@ -195,6 +205,18 @@ class GofResult(Result):
         """The 68% interval of `pvalue`."""
         return self._combined.interval if self._combined else None
 
+    @property
+    def pvalue_text(self) -> str:
+        """`pvalue` as tables and plots write it: a bound at 95% if a test has no toy as bad."""
+        return self._combined_text(2)
+
+    def _combined_text(self, digits: int) -> str:
+        if self.pvalue is None or not any(map(unreached, self.tests.values())):
+            return number(self.pvalue, digits)
+        # The worst toy of each other test ties with the data, however far out those lie.
+        toys = self.toys - self.failed
+        return "< " + number(upper_bound(toys, round(self.pvalue * (toys + 1)) - 1), 2)
+
     @cached_property
     def _combined(self) -> Tail | None:
         run = [
@@ -266,7 +288,7 @@ class GofResult(Result):
             (
                 name,
                 number(t.statistic),
-                number(t.pvalue, 3),
+                _cell(t),
                 interval(t.pvalue_interval),
                 number(t.asymptotic_pvalue, 3),
             )
@@ -274,14 +296,14 @@ class GofResult(Result):
         ]
         if len(self.tests) > 1 and self.pvalue is not None:
             rows.append(
-                ("combined", "", number(self.pvalue, 3), interval(self.pvalue_interval), "")
+                ("combined", "", self._combined_text(3), interval(self.pvalue_interval), "")
             )
         columns = ("test", "statistic", "p-value", "68% interval", "asymptotic")
         tables = [Table("Goodness of fit", columns, rows, self._heading(), self._notes())]
         if len(self.channels) > 1 and self.toys:
             run = [name for name, test in self.tests.items() if test.statistic is not None]
             by_channel = [
-                (c, *(number(tests[name].pvalue, 3) for name in run))
+                (c, *("blind" if self._is_blind(c) else _cell(tests[name]) for name in run))
                 for c, tests in self.channels.items()
             ]
             tables.append(Table("P-values by channel", ("channel", *run), by_channel))
@@ -291,13 +313,16 @@ class GofResult(Result):
                 (
                     channel,
                     self.fit.channels[channel].axes[i].name or str(i),
-                    *(number(tests.get(name, Test()).pvalue, 3) for name in run),
+                    *(_cell(tests.get(name, Test())) for name in run),
                 )
                 for channel, axes in self.along.items()
                 for i, tests in enumerate(axes)
             ]
             tables.append(Table("P-values by axis", ("channel", "axis", *run), by_axis))
         return tables
+
+    def _is_blind(self, name: str) -> bool:
+        return bool(self.fit.channels[name].blind.any() and not self.fit.channels[name].used.any())
 
     def _heading(self) -> list[str]:
         bins = sum(int(channel.used.sum()) for channel in self.fit.channels.values())
@@ -308,13 +333,17 @@ class GofResult(Result):
             if self.toys
             else "no toys"
         )
-        size = f"{bins} bins in {len(self.channels)} channel(s), {self.ndof} degrees of freedom"
+        used = sum(bool(channel.used.any()) for channel in self.fit.channels.values())
+        size = f"{bins} bins in {used} channel(s), {self.ndof} degrees of freedom"
         if all(each.holds_events for each in self.fit.channels.values()):
             size = f"{sum(each.observed.sum() for each in self.fit.channels.values()):.0f} events"
         return [size, toys, *[UNTESTED] * self.untested, *self.fit.notes]
 
     def _notes(self) -> list[str]:
         notes = []
+        every = (t for tests in (self.tests, *self.channels.values()) for t in tests.values())
+        if any(map(unreached, every)):
+            notes.append("<: no toy is as bad as the data, so this is a bound at 95% confidence")
         if self.data_deviance is not None and self.fit.constraints:
             notes.append(
                 f"saturated: {number(self.data_deviance)} from the bins, "

@@ -1,10 +1,11 @@
 """How significances and limits are written, in tables, verdicts and plots alike."""
 
 import math
+from typing import Any
 
 from hepgof.arrays import Floats
 from hepgof.tables import number, supported
-from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
+from hepgof.toys.pvalues import beyond_all, pvalue_or_bound, upper_bound
 
 
 def z_text(z: float | None, bound: bool = False, error: float | None = None) -> str:
@@ -42,6 +43,23 @@ def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
     """Write the p-value from toys, or its upper bound if none of them reaches the data."""
     pvalue = pvalue_or_bound(samples, observed) if samples.size else None
     return "< " * beyond_all(samples, observed) + number(pvalue, digits)
+
+
+def unreached(result: Any) -> bool:
+    """Say whether no toy is as bad as the data, in a result with a ``pvalue_interval``."""
+    return result.pvalue_interval is not None and result.pvalue_interval[0] == 0
+
+
+def pvalue_text(result: Any, digits: int = 2) -> str:
+    """Write as `toy_text` does the ``pvalue`` of a result that has its ``pvalue_interval``."""
+    if unreached(result):
+        return "< " + number(upper_bound(round(1 / result.pvalue) - 1), digits)
+    return number(result.pvalue, digits)
+
+
+def stated(text: str) -> str:
+    """Turn the text of a p-value into "p = 0.3", or that of a bound into "p < 0.01"."""
+    return f"p {text}" if text.startswith("<") else f"p = {text}"
 
 
 def limit_text(value: float | None, error: float | None = None) -> str:
