@@ -80,7 +80,8 @@ def run(line, status=0):
             "impacts --group all=rate,t*",
             lambda m: hepgof.impacts(m, groups={"all": ["rate", "tilt"]}),
         ),
-        ("impacts --asimov", lambda m: hepgof.impacts(hepgof.asimov(m, fixed={"mu": 1}))),
+        ("impacts --fitted-asimov", lambda m: hepgof.impacts(hepgof.asimov(m, fixed={"mu": 1}))),
+        ("impacts --asimov", lambda m: hepgof.impacts(hepgof.asimov(m, prefit=True))),
         (
             "contour --parameters mu rate --cl 0.9",
             lambda m: hepgof.contour(m, ("mu", "rate"), cl=0.9),

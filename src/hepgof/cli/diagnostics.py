@@ -12,8 +12,18 @@ from hepgof.cli.method import method
 from hepgof.cli.options import Command
 from hepgof.errors import InputError
 
-_asimov = click.option(
-    "--asimov", is_flag=True, help="Use the data that are expected with each strength at 1."
+_asimov = options.together(
+    click.option(
+        "--asimov",
+        is_flag=True,
+        help="Use the nominal prediction as the data, with each strength at 1, as Combine's -t -1. "
+        "A background that is a free function needs --blind, and is fitted outside it.",
+    ),
+    click.option(
+        "--fitted-asimov",
+        is_flag=True,
+        help="The same after a fit to the observed data, in all bins that are not blind.",
+    ),
 )
 _parameter = click.option("--parameter", help="Which one.  [default: the parameter of interest]")
 
@@ -24,6 +34,25 @@ def _windows(text: str) -> Callable[[Command], Command]:
     )
 
 
+def _model(job: Any, asimov: bool, fitted: bool) -> Any:
+    """Return the model with its own data, or with the Asimov data that were asked for."""
+    from hepgof.builders.combine import as_problem
+    from hepgof.methods.yields.slopes import free_channels
+
+    if asimov and fitted:
+        raise InputError("give either --asimov or --fitted-asimov")
+    model = job.model()
+    if not asimov:
+        return job.asimov(model) if fitted else model
+    free = free_channels(as_problem(model, None, job.fixed))
+    if free and not model.blind.any():
+        raise InputError(
+            "the background is a free function, so --asimov would fit the observed signal region: "
+            "hide that with --blind LOW HIGH, or allow it with --fitted-asimov"
+        )
+    return job.asimov(model, prefit=not free)
+
+
 @click.command()
 @options.model
 @_windows("Give the yields in the bins that overlap this range.")
@@ -31,11 +60,11 @@ def _windows(text: str) -> Callable[[Command], Command]:
 @options.running
 @options.output
 @method
-def fit(job: Any, spans: Any, asimov: bool) -> Any:
+def fit(job: Any, spans: Any, asimov: bool, fitted_asimov: bool) -> Any:
     """Fit the model, and give its parameters and yields."""
     from hepgof.cli.survey import yields_of
 
-    result = hepgof.fit(job.asimov() if asimov else job.model(), fixed=job.fixed)
+    result = hepgof.fit(_model(job, asimov, fitted_asimov), fixed=job.fixed)
     return [result, *yields_of(result, [*spans] or None).values()]
 
 
@@ -87,14 +116,14 @@ def compatibility(job: Any, groups: Any, unbounded: bool, **settings: Any) -> An
 @options.running
 @options.output
 @method
-def impacts(job: Any, groups: Any, asimov: bool, **settings: Any) -> Any:
+def impacts(job: Any, groups: Any, asimov: bool, fitted_asimov: bool, **settings: Any) -> Any:
     """Rank the nuisances, and split the uncertainty by group.
 
-    If the signal is blind, it gives what --asimov does.
+    If the signal is blind, it gives what --fitted-asimov does.
     """
     from hepgof.cli.arguments import read_groups
 
-    model = job.asimov() if asimov else job.model()
+    model = _model(job, asimov, fitted_asimov)
     return hepgof.impacts(model, groups=read_groups(groups), fixed=job.fixed, **settings)
 
 
@@ -115,13 +144,15 @@ def impacts(job: Any, groups: Any, asimov: bool, **settings: Any) -> Any:
 )
 @options.output
 @method
-def contour(job: Any, parameters: Any, cl: Any, asimov: bool, toys: int | None) -> Any:
+def contour(
+    job: Any, parameters: Any, cl: Any, asimov: bool, fitted_asimov: bool, toys: int | None
+) -> Any:
     """Trace the confidence regions of two parameters.
 
     Two strengths come from --poi in a datacard, or from signals with names, as in
     --signal ggH=h.root:ggH --signal VBF=h.root:VBF.
     """
-    model = job.asimov() if asimov else job.model()
+    model = _model(job, asimov, fitted_asimov)
     if parameters is None and len(model.pois) != 2:
         raise InputError(
             f"the model has {len(model.pois)} parameter(s) of interest: give --parameters FIRST "

@@ -250,10 +250,10 @@ class Job:
             models.append(hepgof.spectrum(data, background=background, signal=signal, **common))
         return models[0] if len(models) == 1 else hepgof.combine(models)
 
-    def asimov(self, model: Any = None) -> Any:
+    def asimov(self, model: Any, *, prefit: bool = False) -> Any:
         """Return the model with its expected data, for strengths of 1 unless they are fixed."""
-        model = model or self.model()
-        return hepgof.asimov(model, fixed=dict.fromkeys(model.pois, 1.0) | self.fixed)
+        truth = dict.fromkeys(model.pois, 1.0) | self.fixed
+        return hepgof.asimov(model, fixed=truth, prefit=prefit)
 
     def model_at(self, mass: float) -> Any:
         """Return the model with every peak moved to `mass`."""

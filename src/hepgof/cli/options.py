@@ -8,7 +8,9 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _all(*decorators: Any) -> Callable[[Command], Command]:
+def together(*decorators: Any) -> Callable[[Command], Command]:
+    """Return several options as one."""
+
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
             command = decorator(command)
@@ -17,7 +19,7 @@ def _all(*decorators: Any) -> Callable[[Command], Command]:
     return apply
 
 
-running = _all(
+running = together(
     click.option("--workers", type=int, help="Cores to use for toys.  [default: all]"),
     click.option("--scheduler", metavar="ADDRESS", help="Run the toys on this Dask scheduler."),
     click.option("--checkpoint", metavar="FILE", help="Keep finished toys here, and resume."),
@@ -26,7 +28,7 @@ running = _all(
 
 def toys(default: int | None, text: str = "Number of toys.") -> Callable[[Command], Command]:
     """Return the option for the number of toys, with those for how they run."""
-    return _all(
+    return together(
         click.option("--toys", type=int, default=default, help=text),
         click.option("--seed", type=int, default=0, help="Seed of the toys."),
         running,
@@ -49,7 +51,7 @@ nuisance_groups = groups(
 
 inputs = click.argument("inputs", nargs=-1, required=True)
 
-workspace = _all(
+workspace = together(
     click.option(
         "-p",
         "--patch",
@@ -62,7 +64,7 @@ workspace = _all(
     click.option("--blind-channel", "blind_channels", multiple=True, help="A channel to hide."),
 )
 
-datacard = _all(
+datacard = together(
     click.option(
         "-m", "--mass", multiple=True, metavar="NUMBER", help="What $MASS stands for in a datacard."
     ),
@@ -81,7 +83,7 @@ datacard = _all(
     ),
 )
 
-histogram = _all(
+histogram = together(
     click.option("--range", "span", type=(float, float), metavar="LOW HIGH", help="Bins to use."),
     click.option(
         "--rebin", type=click.IntRange(min=1), default=1, help="Bins to join for the fit."
@@ -106,7 +108,7 @@ blind = click.option(
     help="A range to hide.",
 )
 
-transfer = _all(
+transfer = together(
     click.option(
         "--fail",
         metavar="HISTOGRAM",
@@ -177,7 +179,7 @@ backgrounds = click.option(
     help="Such as 'Bernstein(3)' or Bernstein:3, or a histogram. Several form an envelope.",
 )
 
-model = _all(
+model = together(
     inputs,
     workspace,
     datacard,
@@ -191,7 +193,7 @@ model = _all(
     fix,
 )
 
-look = _all(
+look = together(
     click.option("--style", metavar="NAME", help="An mplhep style, such as CMS or ATLAS."),
     click.option("--experiment", metavar="NAME", help="Put this experiment's label on the plots."),
     click.option("--status", metavar="TEXT", help="Beside that, such as Preliminary."),
@@ -207,7 +209,7 @@ look = _all(
     ),
 )
 
-output = _all(
+output = together(
     click.option(
         "-o", "--output", "--output-file", metavar="FILE", help="Save the result as JSON."
     ),

@@ -13,7 +13,7 @@ from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import InputError, unknown
 from hepgof.fitting.minuit import Deviance, migrad
 from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
-from hepgof.methods.asimov import ASIMOV
+from hepgof.methods.asimov import ASIMOV_NOTES
 from hepgof.methods.channel_fit import ChannelFit, channel_fits
 from hepgof.methods.notes import at_bounds, describe
 from hepgof.methods.result import TRANSIENT, Deferred, Lazy, Provenance, Result, provenance, since
@@ -159,7 +159,7 @@ class FitResult(Lazy, Result):
             else "the fit has been loaded, or its model changed; fit again"
         )
         bins, band = read_window(window, self.channels), partial(self._band, live, prefit=prefit)
-        heading = [note for note in self.notes if note == ASIMOV]
+        heading = [note for note in self.notes if note in ASIMOV_NOTES]
         if self.poi in self.fixed and not prefit:
             heading.append(f"{self.poi} is fixed at {self.values[self.poi]:g}")
         return tabulate(self.channels, bins, band, prefit, reason, heading, self.provenance)

@@ -55,9 +55,8 @@ def describe(
     notes += _held(problem, point, resting)
     notes += negative_rates(problem, point)
     if picks := problem.picks(point):
-        notes.append(
-            "best member: " + ", ".join(f"{member} in {name}" for name, member in picks.items())
-        )
+        members = [f"{member} in {name}" for name, member in picks.items()]
+        notes.append(f"best member: {listed(members)}")
     if problem.blind.any():
         notes.append(f"{problem.blind.sum()} of {problem.binned.sum()} bins are blind")
     kinds = dict.fromkeys(part.likelihood.note for part in problem.parts if part.likelihood.note)

@@ -27,7 +27,7 @@ from hepgof.fitting.search import Profile, fit_picked
 from hepgof.fitting.walls import range_curvatures, wall_curvatures
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.uncertainties import Uncertainties
-from hepgof.methods.yields.slopes import Matrix, Tangent, Whole
+from hepgof.methods.yields.slopes import Matrix, Tangent, Whole, nominal_point
 from hepgof.models.problem import Problem
 
 OVERSHOOT = 1.1
@@ -132,13 +132,7 @@ class Bands:
         problem, widths = self.problem, np.zeros(self.record.point.size)
         widths[problem.constraints.columns] = problem.constraints.widths
         widths[problem.fixed] = 0
-        point = problem.start.copy()
-        signals = (term for part in problem.parts for term in part.terms if term.role == "signal")
-        strengths = {name for term in signals for name in term.parameters} & {*problem.pois}
-        # Fits start a strength at 0, and a blind one stays there. Its nominal value is 1.
-        for i, spec in enumerate(problem.specs):
-            if spec.hidden or (spec.name in strengths and spec.start == 0 and not spec.fixed):
-                point[i] = 1
+        point = nominal_point(problem)
         return Tangent(problem, point, widths, lambda slopes: slopes**2 @ widths**2, fitted=False)
 
     @cached_property

@@ -118,6 +118,23 @@ class Tangent:
             yield (up - down) / (ends[1] - ends[0])[:, None]
 
 
+def nominal_point(problem: Problem) -> Floats:
+    """Return the parameters before any fit."""
+    point = problem.start.copy()
+    signals = (term for part in problem.parts for term in part.terms if term.role == "signal")
+    strengths = {name for term in signals for name in term.parameters} & {*problem.pois}
+    # Fits start a strength at 0, and a blind one stays there. Its nominal value is 1.
+    for i, spec in enumerate(problem.specs):
+        if spec.hidden or (spec.name in strengths and spec.start == 0 and not spec.fixed):
+            point[i] = 1
+    return point
+
+
+def free_channels(problem: Problem) -> list[str]:
+    """Name the channels that have no nominal prediction, since a background is a free function."""
+    return [part.name for part in problem.parts if _is_free(problem, [*part.terms])]
+
+
 def _is_free(problem: Problem, terms: list[Term]) -> bool:
     """Say whether a background has a function or yields whose starts came from the data."""
     free = ~problem.fixed & ~problem.constrained
