@@ -58,8 +58,10 @@ class Peak(Shape):
 
     __rmul__ = __mul__
 
-    def moved(self, mass: Quantity, *, reference: float | None = None) -> "Peak":
-        """Return the peak moved by ``mass - reference``, with its widths as they are.
+    def moved(
+        self, mass: Quantity, *, reference: float | None = None, width: Quantity = 1
+    ) -> "Peak":
+        """Return the peak moved by ``mass - reference``.
 
         Parameters
         ----------
@@ -68,6 +70,8 @@ class Peak(Shape):
         reference
             The mass that the peak stands for now; by default its mean. A fitted peak often
             lies a little beside the mass that was simulated.
+        width
+            A factor on each ``sigma``, such as ``Shifted(1, {"smear": 0.05})``.
 
         Examples
         --------
@@ -77,7 +81,10 @@ class Peak(Shape):
         origin = nominal(self.mean if reference is None else reference, "the reference")
         offsets = [nominal(each.mean, "the mean") - origin for each in self.components]
         pairs = zip(self.components, offsets, strict=True)
-        return sum_of([replace(each, mean=mass + gap if gap else mass) for each, gap in pairs])
+        moved = [replace(each, mean=mass + gap if gap else mass) for each, gap in pairs]
+        if isinstance(width, Expression) or width != 1:
+            moved = [replace(each, sigma=each.sigma * width) for each in moved]
+        return sum_of(moved)
 
     def on(self, grid: Grid) -> Curve:
         """Lay the peak on `grid` with a free yield, ``norm``, unless its events float already."""

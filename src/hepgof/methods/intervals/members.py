@@ -20,6 +20,9 @@ RIVAL = 9.0
 ACCEPTABLE, OF_BEST = 0.01, 0.25
 """So does one whose chi-square probability passes either, as in `build_envelope`."""
 
+EXCLUDED = 25.0
+"""But none that is five standard deviations worse: a test of many bins can miss that much."""
+
 DENSE = 5
 """The events in a typical bin from which the deviance has a chi-square probability."""
 
@@ -100,8 +103,9 @@ def _describes(
     own, best = penalty(
         problem, choice, np.array([point, record.point]), problem.observed.repeat(2, axis=0), None
     )
-    if deviance + min(own - best, 0) < record.best.deviance[0] + RIVAL:
-        return True
+    rise = deviance + min(own - best, 0) - record.best.deviance[0]
+    if not RIVAL <= rise < EXCLUDED:
+        return bool(rise < RIVAL)
     pvalue, leading = (_pvalue(problem, choice, each) for each in (point, record.point))
     return pvalue > min(ACCEPTABLE, OF_BEST * leading)
 

@@ -213,12 +213,17 @@ def _effective_events(problem: Problem, points: Floats) -> float:
 
 
 def _predicted(problem: Problem, strength: str) -> tuple[Problem, tuple[str, ...]]:
-    """Fill the blind bins from the visible ones without signal, and say so."""
-    background = problem.fix({strength: 0.0})
+    """Fill the blind bins from the visible ones without that signal, and say so.
+
+    Other blind signals are taken at their nominal size, since they can mimic this one.
+    """
+    others = [spec.name for spec in problem.specs if spec.hidden and spec.name != strength]
+    background = problem.fix(dict.fromkeys(others, 1.0) | {strength: 0.0})
     point = fit_visible(background)
     reason = "nothing is observed, and the blind bins are predicted from the visible ones"
     fitted = describe(background, point[0]) if background.support.used.any() else problem.notes
-    notes = reason, *fitted, *unmeasured(background, point)
+    floats = [f"{', '.join(others)}: 1 in that prediction, and profiled in the test"] * any(others)
+    notes = reason, *fitted, *floats, *unmeasured(background, point)
     return unblinded(problem, expectation(background, point)), notes
 
 
