@@ -2,11 +2,12 @@
 
 Both sides start from the model and fit it. ``mncontour`` is asked for as many points as hepgof
 has on each contour. It has a compiled gradient. On spectra it runs at its quickest strategy,
-and on workspaces, at its default. If it finds no points, its `experimental` search takes over.
+and on workspaces, at its default. It uses its default search. Both sides give Wilks' regions.
 """
 
 import iminuit
 import jax
+import jsonpatch
 import numba
 import numpy as np
 
@@ -18,10 +19,15 @@ from hepgof.shapes import Bernstein, Exponential, Gaussian, PowerLaw
 
 LEVELS = (0.6827, 0.95)
 PEAKS = {"a": (122.0, 2.0, 100.0), "b": (126.0, 2.0, 100.0)}
-PUBLISHED = {
-    "agc_ttbar": ("ttbar_norm", "Jet energy scale"),
-    "1Lbb_700_250": ("mu_SIG", "mu_ST"),
-}
+PUBLISHED = (
+    ("cabinetry_example", "Luminosity", "Modeling"),
+    ("root_DataDriven", "SigXsecOverSM", "syst_bkg2Extrapolation"),
+    ("sbottom_A", "mu_SIG", "mu_ttbar"),
+    ("3L_RJR", "mu_WZISR", "mu_WZLow"),
+)
+"""On agc_ttbar, 1Lbb_700_250 and ttbar_ljets ``mncontour`` finds no points, so they have no row."""
+
+PATCHES = {"sbottom_A": "patch_1300_205_60"}
 
 
 def rows():
@@ -31,7 +37,7 @@ def rows():
         if wanted(case := f"{case} of {bins} bins, two signals"):
             spectra = _spectra(categories, bins)
             yield _row(case, _model(spectra, Exponential()), ("mu_a", "mu_b"), _minuit(spectra))
-    for name, pair in PUBLISHED.items():
+    for name, *pair in PUBLISHED:
         if wanted(name):
             yield _published(name, pair)
     members = hepgof.Envelope([Exponential(), PowerLaw(), Bernstein(3)])
@@ -43,7 +49,7 @@ def rows():
 
 def _row(case, model, pair, peer):
     """Race against `peer`, which returns a new ``Minuit`` and the pair's positions in it."""
-    result, theirs = hepgof.contour(model, pair), {}
+    result, theirs = hepgof.contour(model, pair, toys=0), {}
     sizes = {cl: sum(len(line) - 1 for line in result.lines(cl)) for cl in LEVELS}
 
     def trace():
@@ -51,11 +57,9 @@ def _row(case, model, pair, peer):
         minuit.migrad()
         for cl, size in sizes.items():
             theirs[cl] = minuit.mncontour(first, second, cl=cl, size=size)
-            if not len(theirs[cl]):
-                theirs[cl] = minuit.mncontour(first, second, cl=cl, size=size, experimental=True)
         return all(len(theirs[cl]) >= size for cl, size in sizes.items())
 
-    ours = each(lambda: hepgof.contour(model, pair))
+    ours = each(lambda: hepgof.contour(model, pair, toys=0))
     row = race(
         case, "two contours", ours, {"mncontour": each(trace, warm=lambda: peer()[0].migrad())}
     )
@@ -130,6 +134,8 @@ def _minuit(spectra):
 
 def _published(name, pair):
     spec = reference(f"workspaces/{name}.json")
+    if name in PATCHES:
+        spec = jsonpatch.apply_patch(spec, reference(f"workspaces/{name}.{PATCHES[name]}.json"))
     model, (pdf, data) = hepgof.from_pyhf(*pyhf_model(spec, "numpy")), pyhf_model(spec)
     config, data = pdf.config, jax.numpy.array(data)
     cost = jax.jit(lambda p: -2 * pdf.logpdf(p, data)[0])
