@@ -55,16 +55,16 @@ def contour(
         The confidence levels to trace now, which a saved result keeps.
     toys
         How many to draw at each place, with the nuisances profiled there. By default 500 or more
-        are used below 15 effective events, as for `scan`, and if the region may hold a strength
+        are used below 15 effective events, as for `scan`, and if the region comes near a strength
         of 0 at which another parameter, such as a mass, has no meaning. 0 forces Wilks' regions.
     seed, **running
         As for `gof`.
 
     Examples
     --------
-    >>> peak = Gaussian(Floating(125, 120, 130, name="mH"), 1.5, events=150)
-    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=Exponential(), signal=peak)
-    >>> result = hepgof.contour(model, ("mH", "mu"))
+    >>> peaks = {"a": Gaussian(125, 1.5, events=150), "b": Gaussian(130, 3, events=150)}
+    >>> model = hepgof.spectrum(hepgof.examples.diphoton(), background=Exponential(), signal=peaks)
+    >>> result = hepgof.contour(model, ("mu_a", "mu_b"))
     >>> line = result.lines(0.68)[0]
     >>> bool(line[:, 0].min() < result.best[0] < line[:, 0].max())
     True

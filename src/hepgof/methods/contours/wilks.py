@@ -43,10 +43,10 @@ def _effective_events(mesh: Mesh) -> float:
 
 
 def _unidentified(surface: Surface, height: float) -> Iterator[tuple[str, Floats]]:
-    """Yield each parameter that has no meaning without a signal, if the region may hold none.
+    """Yield each parameter that has no meaning without a signal, if the region holds a weak one.
 
-    With it comes the place of that fit. The look-elsewhere effect raises the critical rise there
-    by twice the log of the trials, so the region can reach it even if Wilks' does not.
+    With it comes the place of the fit without signal. A signal is weak if the largest fluctuation
+    among the trials, of about ``sqrt(2 log(trials))`` sigma, can outdo it and take the best fit.
     """
     problem, (low, high) = surface.problem, surface.problem.limits[:2]
     peaks = [each for each in problem.restarts if isinstance(each, OtherPositions)]
@@ -61,5 +61,5 @@ def _unidentified(surface: Surface, height: float) -> Iterator[tuple[str, Floats
         for column in np.flatnonzero(problem.support.free & ~without.support.free & ~held)[:1]:
             start = np.where(held, 0, surface.record.best.values)
             null = profile(problem, problem.observed, start, held)
-            if null.total[0] - surface.floor < height**2 + 2 * math.log(trials):
+            if null.total[0] - surface.floor < (height + math.sqrt(2 * math.log(trials))) ** 2:
                 yield problem.specs[column].name, null.values[0, surface.columns]
