@@ -13,6 +13,7 @@ from hepgof.methods.selection.families import FTEST_SIZES, GRID_SIZES, SIZES, Or
 from hepgof.methods.selection.ladder import NO_GAIN, Ladder, Rung
 from hepgof.methods.selection.pairs import fits_worse
 from hepgof.methods.selection.verdicts import Verdict, fit_level, toy_pvalue_text
+from hepgof.toys.pvalues import beyond_all
 from hepgof.toys.sequential import LONGEST
 
 RULES = ("wilks", "fisher", "flashgg")
@@ -120,7 +121,7 @@ class Rule:
         cut = self.threshold if ways == 1 else 1 - (1 - self.threshold) ** (1 / ways)
         branches = {upper: ladder.step(position, upper, cut=cut) for upper in ahead}
         directions = sum(branches[upper].pvalue is not None for upper in above)
-        step = _best_of(min(branches.values(), key=_rank, default=Verdict()), directions)
+        step = _best_of(branches[_ranked(branches)[0]] if branches else Verdict(), directions)
         gof = ladder.fit_quality(position, cut=None if doomed else self.threshold)
         tests = [step] if self.ftest or doomed else [gof, step]
         borderline = any(each.borderline(self.threshold) for each in tests)
@@ -183,15 +184,33 @@ def passed_by(ladder: Ladder, rows: Mapping[int, Row]) -> dict[int, Row]:
     return dict.fromkeys(losers, Row(Verdict(), Verdict(), NOT_TAKEN))
 
 
-def _rank(step: Verdict) -> tuple[float, float]:
-    """Sort steps from the most significant, also those that no toy reaches."""
-    return 2.0 if step.pvalue is None else fit_level(step), -(step.statistic or 0.0)
+def _ranked(steps: Mapping[int, Verdict]) -> list[int]:
+    """Sort steps from the most significant.
+
+    Those that no toy reaches go by their asymptotic p-values, if all have one. Only otherwise
+    are the toys extrapolated, since that far out their noise amounts to powers of ten.
+    """
+    tied = {
+        position: step.asymptotic_pvalue
+        for position, step in steps.items()
+        if step.statistic is not None and beyond_all(step.samples, step.statistic)
+    }
+    formulae = {} if None in tied.values() else tied
+
+    def rank(position: int) -> tuple[float, ...]:
+        step = steps[position]
+        if step.pvalue is None:
+            return (2.0,)
+        formula, size = formulae.get(position), -(step.statistic or 0.0)
+        return (fit_level(step), size) if formula is None else (-1.0, formula, size)
+
+    return sorted(steps, key=rank)
 
 
 def _next(ladder: Ladder, above: list[int], branches: Mapping[int, Verdict]) -> int:
     """Return the rung just above that leads towards the most significant of the steps."""
     order = {position: ladder.rungs[position].entry.order for position in branches}
-    ranked = sorted(branches, key=lambda position: _rank(branches[position]))
+    ranked = _ranked(branches)
     return next(
         each
         for each in ranked
