@@ -210,3 +210,20 @@ def test_channels_that_only_pyhf_can_evaluate_are_split_too():
     ours, theirs = (compatibility(each, toys=0) for each in (model, model.to_pyhf()))
     assert theirs.values == pytest.approx(ours.values, abs=1e-3)
     assert theirs.statistic == pytest.approx(ours.statistic, abs=1e-3)
+
+
+def test_several_strengths_move_as_one_or_show_their_values(tmp_path):
+    card = tmp_path / "card.txt"
+    card.write_text(
+        "imax *\njmax *\nkmax *\nbin a b c\nobservation 150 200 175\nbin a a a b b b c c c\n"
+        f"process {'g v bkg ' * 3}\nprocess {'0 -1 1 ' * 3}\nrate 45 5 100 10 40 100 30 20 100\n"
+    )
+    model = hepgof.from_datacard(card, pois={"g": "g", "v": "v"})
+    overall = compatibility(model, parameter=["g", "v"], toys=20, **ALONE)
+    assert overall.values == pytest.approx({"a": 1, "b": 2, "c": 1.5}, abs=1e-4)
+    assert (overall.parameter, overall.common, overall.others) == ("g = v", pytest.approx(1.5), {})
+    one = compatibility(model, parameter="g", groups={"ac": "a|c"}, toys=0)
+    assert 10 * one.values["b"] + 40 * one.others["v"] == pytest.approx(100, abs=0.01)
+    assert "These values go with v = " in repr(one)
+    with pytest.raises(InputError, match="fixed alike"):
+        compatibility(model, parameter=["g", "v"], fixed={"v": 1})

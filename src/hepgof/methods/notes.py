@@ -34,6 +34,12 @@ def _held(problem: Problem, point: Floats, resting: Collection[str]) -> Iterator
         yield f"fixed outside its range: {listed(outside)}"
 
 
+def blindness(problem: Problem) -> list[str]:
+    """Say how many bins are blind, if any are."""
+    count = int(problem.blind.sum())
+    return [f"{count} of {problem.binned.sum()} bins are blind"] * bool(count)
+
+
 def describe(
     problem: Problem, point: Floats, errors: Mapping[str, float | None] | None = None
 ) -> tuple[str, ...]:
@@ -57,7 +63,6 @@ def describe(
     if picks := problem.picks(point):
         members = [f"{member} in {name}" for name, member in picks.items()]
         notes.append(f"best member: {listed(members)}")
-    if problem.blind.any():
-        notes.append(f"{problem.blind.sum()} of {problem.binned.sum()} bins are blind")
+    notes += blindness(problem)
     kinds = dict.fromkeys(part.likelihood.note for part in problem.parts if part.likelihood.note)
     return (*notes, *kinds, *problem.notes)

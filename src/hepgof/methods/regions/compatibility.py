@@ -13,10 +13,10 @@ from hepgof.fitting.covariance import rough_error
 from hepgof.fitting.observed import ObservedFit, fit_observed
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.intervals.members import DENSE
-from hepgof.methods.notes import describe
+from hepgof.methods.notes import at_bounds, describe
 from hepgof.methods.regions.compatible import Compatibility
 from hepgof.methods.regions.drops import Freedom, Refits
-from hepgof.methods.regions.splitting import Split, find_groups
+from hepgof.methods.regions.splitting import Split, find_groups, tied
 from hepgof.methods.result import provenance
 from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
@@ -30,7 +30,7 @@ CLEAR = 2.0
 def compatibility(
     model: ModelLike,
     *,
-    parameter: str | None = None,
+    parameter: str | Sequence[str] | None = None,
     groups: Mapping[str, str | Iterable[str]] | None = None,
     bounds: tuple[float, float] | None = None,
     toys: int = 1000,
@@ -52,10 +52,13 @@ def compatibility(
     parameter
         By default the parameter of interest. If it is fixed, the channels are tested against
         that value. If it has a constraint, that applies to the common value alone. A channel
-        in which it acts on no visible bin gets no value.
+        in which it acts on no visible bin gets no value. A list of strengths moves as one, which
+        gives each category an overall strength. Any other strength stays shared, and floats.
     groups
         Channels that share a value, by name or regular expression, as in
-        ``{"2018": ".*_2018"}``. Each of the others keeps its own.
+        ``{"2018": ".*_2018"}``. Each of the others keeps its own, but for a control region
+        whose free yields would absorb it, as in a transfer factor or ABCD. That shares the value
+        of the purest channel that it serves.
     bounds
         The range of the parameter in all fits; by default its own, as in Combine. A bound of 0
         hides a deficit, so pass ``(-np.inf, np.inf)`` to see one. No visible bin's rate goes
@@ -78,8 +81,9 @@ def compatibility(
     """
     check_toys(toys, seed, running)
     problem, name = _common(as_problem(model, None, fixed, blind=blind), parameter, bounds)
-    split = Split.of(problem, name, find_groups(problem, name, groups))
     record = fit_observed(problem)
+    rates = problem.objective.expected(record.best.values)[0]
+    split = Split.of(problem, name, find_groups(problem, name, groups, rates))
     apart = fit_observed(split.problem, start=split.starts(record.best.values)[0])
 
     freedom, used = Freedom(split.problem), problem.support.used
@@ -100,7 +104,10 @@ def compatibility(
     values = {group: float(apart.point[column]) for group, column in columns.items()}
     intervals = {g: _interval(split.problem, apart, c, g, notes) for g, c in columns.items()}
     column = problem.column(name)
-    floats = not problem.fixed[column]
+    floats, resting = not problem.fixed[column], at_bounds(split.problem, apart.point)
+
+    shared = (poi for poi in problem.pois if poi != name and not problem.fixed[problem.index[poi]])
+    others = {poi: float(apart.point[split.problem.index[poi]]) for poi in shared}
 
     refits = Refits(problem, record.best, split)
     statistic = max(float(record.best.total[0] - apart.best.total[0]), 0.0)
@@ -111,10 +118,12 @@ def compatibility(
         values=values,
         intervals=intervals,
         groups=split.groups,
+        others=others,
         common=float(record.point[column]),
         common_interval=_interval(problem, record, column, "all", notes) if floats else None,
         fixed=not floats,
         bounds=(problem.specs[column].low, problem.specs[column].high),
+        at_bound=tuple(g for g, c in columns.items() if split.problem.specs[c].name in resting),
         statistic=statistic,
         ndof=ndof,
         asymptotic_pvalue=None if reason else float(stats.chi2_pvalue(statistic, ndof)),
@@ -134,9 +143,11 @@ def _plain(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 
 def _common(
-    problem: Problem, parameter: str | None, bounds: tuple[float, float] | None
+    problem: Problem, parameter: str | Sequence[str] | None, bounds: tuple[float, float] | None
 ) -> tuple[Problem, str]:
     """Return the model with the parameter as a coordinate within its bounds, and its name."""
+    if isinstance(parameter, Sequence) and not isinstance(parameter, str):
+        problem, parameter = tied(problem, parameter)
     if (name := problem.poi if parameter is None else parameter) is None:
         raise InputError("the model has no parameter of interest: name one with parameter=")
     spec = problem.specs[problem.column(name)]

@@ -24,10 +24,15 @@ class Compatibility(Result):
         interval from the profile, with the other groups and all envelopes profiled.
     groups
         The channels behind each value.
+    others
+        The other floating strengths in the fit that gives `values`. They can make up for those.
     common, common_interval
         The same for one value in all channels. If that is `fixed`, it has no interval.
     bounds
         The range of the parameter, at which an interval may be cut off.
+    at_bound
+        The channels or groups whose value rests at a bound. They may differ by any amount
+        beyond it, so a large p-value says little about them.
     statistic, ndof
         The fall in deviance when the parameter is split, and the parameters that this adds.
     asymptotic_pvalue, reason
@@ -53,10 +58,12 @@ class Compatibility(Result):
     values: dict[str, float]
     intervals: dict[str, tuple[float, float] | None]
     groups: dict[str, tuple[str, ...]]
+    others: dict[str, float]
     common: float
     common_interval: tuple[float, float] | None
     fixed: bool
     bounds: tuple[float, float]
+    at_bound: tuple[str, ...]
     statistic: float
     ndof: int
     asymptotic_pvalue: float | None
@@ -93,27 +100,39 @@ class Compatibility(Result):
 
     def tables(self) -> list[Table]:
         """Return the table of the values, and that of the p-values."""
-        rows = [self._row(name, x, self.intervals[name]) for name, x in self.values.items()]
-        rows.append(
-            self._row("fixed" if self.fixed else "common", self.common, self.common_interval)
-        )
+        last = "fixed" if self.fixed else "common"
+        kind = "group" if any(name not in own for name, own in self.groups.items()) else "channel"
+        rows = [
+            self._row(name + f" ({kind})" * (name == last), value, self.intervals[name])
+            for name, value in self.values.items()
+        ]
+        rows.append(self._row(last, self.common, self.common_interval))
         joined = [f"{name}: {listed(own)}" for name, own in self.groups.items() if own != (name,)]
         cut = any("*" in "".join(row[2:]) for row in rows)
-        bounded = f"* The interval ends at a bound of {self.parameter}: bounds= widens the range."
+        bounded = (
+            f"* The interval ends at a bound of {self.parameter}, whose range is "
+            f"{self.bounds[0]:g} to {self.bounds[1]:g}. To widen it, pass bounds= in Python or "
+            "--unbounded on the command line."
+        )
+        stuck = f"At a bound, beyond which the test sees no difference: {listed(self.at_bound)}."
+        others = [
+            f"These values go with {name} = {value:.3g}. Fix it, or list both as the parameter."
+            for name, value in self.others.items()
+        ]
         values = Table(
-            f"{self.parameter} by channel",
-            ("channel", self.parameter, "down", "up"),
+            f"{self.parameter} by {kind}",
+            (kind, self.parameter, "down", "up"),
             rows,
             self.heading,
-            [*joined, *self.notes, *[bounded] * cut],
+            [*joined, *others, *self.notes, *[stuck] * bool(self.at_bound), *[bounded] * cut],
         )
         tests = [
             ("toys", toy_text(self.samples, self.statistic), interval(self.pvalue_interval)),
             ("Wilks' theorem", number(self.asymptotic_pvalue, 3), ""),
         ]
         heading = (
-            f"statistic {self.statistic:.3f} for {self.ndof} degrees of freedom; "
-            f"{self.toys} toys, {self.failed} failed"
+            f"statistic {self.statistic:.3f} for {self.ndof} degree{'s' * (self.ndof != 1)} "
+            f"of freedom; {self.toys} toys, {self.failed} failed"
         )
         notes = [f"No asymptotic p-value: {self.reason}."] if self.reason else []
         columns = ("by", "p-value", "68% interval")
@@ -124,10 +143,9 @@ class Compatibility(Result):
             return name, number(value), "-", "-"
         sides = [abs(end - value) for end in ends]
         error = max((side for side in sides if np.isfinite(side)), default=None)
-        down, up = (
-            sign
-            + (rounded(side, error) if np.isfinite(side) else "inf")
-            + "*" * (end in self.bounds)
-            for sign, side, end in zip("-+", sides, ends, strict=True)
-        )
-        return name, rounded(value, error), down, up
+        cells = []
+        for sign, side, end in zip("-+", sides, ends, strict=True):
+            size = rounded(side, error) if np.isfinite(side) else "inf"
+            cut = end in self.bounds
+            cells.append("at bound*" if cut and not size.strip("0.") else sign + size + "*" * cut)
+        return name, rounded(value, error), *cells

@@ -1,6 +1,6 @@
 """Regions that are left out of a fit."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,15 +8,20 @@ import numpy as np
 
 from hepgof.arrays import Bools
 from hepgof.builders.blinding import hold_hidden_signal
-from hepgof.errors import InputError, unknown
+from hepgof.errors import FitError, InputError, unknown
+from hepgof.fitting.observed import fit_observed
 from hepgof.methods.regions.drops import Freedom
 from hepgof.methods.regions.validated import UNBINNED
 from hepgof.models.channel import Blind, Channel, blind_bins, blind_channels
+from hepgof.models.factors.transferred import Yields
 from hepgof.models.problem import Problem
 from hepgof.tables import listed
 
 NEARLY_ALL = 0.9
 """With more of a signal than this left out, the rest says too little about its strength."""
+
+RULED_OUT = 25.0
+"""The rise of the deviance, five sigma, from which the rest has measured a strength after all."""
 
 
 class Omission(NamedTuple):
@@ -66,6 +71,11 @@ def read_regions(problem: Problem, regions: Blind) -> dict[str, Bools]:
         if isinstance(name, str) and name not in problem.channels:
             raise unknown("channel", name, problem.channels)
     wanted = blind_channels(True if regions is None else regions, problem.channels)
+    by_name = isinstance(named, Mapping) or (
+        isinstance(named, list | tuple | set) and all(isinstance(name, str) for name in named)
+    )
+    if regions is not None and not by_name:
+        wanted |= dict.fromkeys(_controls(problem))
     places = {}
     for part in problem.parts:
         try:
@@ -80,6 +90,20 @@ def read_regions(problem: Problem, regions: Blind) -> dict[str, Bools]:
     if not places:
         raise InputError(f"regions={regions!r} names no bin")
     return places
+
+
+def _controls(problem: Problem) -> Iterator[str]:
+    """Yield the control regions of transfer factors and ABCD, which their ``blind=`` spares.
+
+    They follow the regions that they serve, so from the end each brings new free yields.
+    """
+    seen: set[str] = set()
+    for part in reversed(problem.parts):
+        factors = (factor for term in part.terms for factor in term.factors)
+        own = {name for each in factors if isinstance(each, Yields) for name in each.parameters}
+        if own - seen:
+            yield part.name
+        seen |= own
 
 
 def _require_separable(part: Channel, bins: Bools) -> None:
@@ -109,7 +133,9 @@ def omissions(problem: Problem, places: Mapping[str, Bools], *, in_turn: bool) -
     everything = np.any([*places.values()], axis=0)
     rest = without(problem, everything)
     if not (rest.support.used & rest.binned).any():
-        raise InputError("no bin is left to fit: the regions hold all the visible data")
+        raise InputError(
+            "no bin is left to fit: outside the regions, all are blind or expect nothing"
+        )
     return [
         Omission(part, bins, rest, without(problem, everything & ~bins))
         for part, bins in zip(parts, places.values(), strict=True)
@@ -134,4 +160,19 @@ def without(problem: Problem, bins: Bools) -> Problem:
 def unmeasured(problem: Problem, rest: Problem, chosen: Collection[str]) -> dict[str, float]:
     """Return 0 for each strength whose signal `rest` lacks, unless the user has `chosen` it."""
     held = hold_hidden_signal(rest, NEARLY_ALL).fixed & ~problem.fixed
-    return {poi: 0.0 for poi in problem.pois if held[problem.index[poi]] and poi not in chosen}
+    lacking = (poi for poi in problem.pois if held[problem.index[poi]] and poi not in chosen)
+    return {poi: 0.0 for poi in lacking if not _needs(rest, poi)}
+
+
+def _needs(rest: Problem, poi: str) -> bool:
+    """Say whether the data of `rest` rule out 0 for a strength, as for that of a background."""
+    if not rest.support.free[rest.index[poi]]:
+        return False
+    held = rest.fix({poi: 0.0})
+    if not held.support.used.any() or rest.data[: rest.bins][~held.support.used].any():
+        return True
+    try:
+        at_zero, free = (fit_observed(each).best.total[0] for each in (held, rest))
+    except FitError:
+        return False
+    return bool(at_zero - free > RULED_OUT)

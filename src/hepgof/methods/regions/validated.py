@@ -42,6 +42,7 @@ class Region:
     expected_total, observed_total, pull
         The prediction with its error, the data and their significance, summed over the bins
         that are `tested`. For a blind region, the prediction is that of all its bins.
+        Several measurements have no sum.
     statistic, ndof
         The rise of the minimum deviance when the region is added back; and its bins, minus
         the free parameters that only it measures.
@@ -93,7 +94,7 @@ class Region:
     @property
     def pvalue(self) -> float | None:
         """The share of toys in which the region fits at least as badly."""
-        if self.statistic is None or self._untested or not self.samples.size:
+        if self.statistic is None or self.untested or not self.samples.size:
             return None
         return tail(self.samples, self.statistic).pvalue
 
@@ -107,11 +108,12 @@ class Region:
     @property
     def reason(self) -> str | None:
         """Why the prediction or the p-value is missing, and what the prediction assumes."""
-        untested = self._untested and f"no p-value: {self._untested}"
+        untested = self.untested and f"no p-value: {self.untested}"
         return "; ".join(filter(None, [self.remark, untested])) or None
 
     @property
-    def _untested(self) -> str | None:
+    def untested(self) -> str | None:
+        """Why no number of toys would give it a p-value; None if they would."""
         if self.statistic is None and self.tested.any():
             return UNBINNED
         if self.statistic is None:
@@ -173,7 +175,7 @@ class Validation(Result):
     @property
     def ranking(self) -> list[str]:
         """The names of the regions, the worst first and those without a test last."""
-        tested = [name for name in self._scores if not self.channels[name]._untested]
+        tested = [name for name in self._scores if not self.channels[name].untested]
         tested.sort(key=lambda name: -self._scores[name][-1])
         return tested + [name for name in self.channels if name not in tested]
 
@@ -181,7 +183,7 @@ class Validation(Result):
     def worst(self) -> str | None:
         """The region with the smallest p-value."""
         first = self.ranking[0]
-        return None if self.channels[first]._untested else first
+        return None if self.channels[first].untested else first
 
     @property
     def _is_tested(self) -> bool:

@@ -10,7 +10,7 @@ from hepgof import stats
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.fitting.observed import fit_observed
 from hepgof.methods.intervals.members import DENSE
-from hepgof.methods.notes import describe
+from hepgof.methods.notes import blindness, describe
 from hepgof.methods.regions.drops import Refits
 from hepgof.methods.regions.omissions import omissions, read_regions, unmeasured, without
 from hepgof.methods.regions.predicting import Predictor
@@ -41,7 +41,9 @@ def validate(
     from one Newton step, in the data and in the toys alike.
 
     A region with a free parameter or an envelope that the rest does not measure has no
-    prediction. It is still tested in all that those parameters cannot absorb.
+    prediction. Nor has one for which the rest leaves such a parameter so loose that the
+    prediction is uncertain by over a third, and by over ten times the scatter of the region's
+    data. It is still tested in all that those parameters cannot absorb.
 
     Parameters
     ----------
@@ -49,8 +51,9 @@ def validate(
         As for `fit`.
     regions
         What to leave out, written as for ``blind=``: a channel's name, several, or windows.
+        A plain window spares the control regions of `transfer_factor` and `abcd`.
         They are left out together, and added back one at a time. If they hold over 90% of a
-        signal, its strength is held at 0, unless `fixed` names it.
+        signal, its strength is held at 0, unless `fixed` names it or the other data rule 0 out.
         By default each channel is left out in turn. The tests then let every strength float,
         so that they show where the fit of all data fails.
     fixed, blind
@@ -78,7 +81,7 @@ def validate(
     held = {}
     if not in_turn:
         held = unmeasured(problem, without(problem, np.any([*places.values()], axis=0)), chosen)
-        problem = problem.fix(held)
+        problem, chosen = problem.fix(held), chosen | {*problem.pois}
     left_out, record = omissions(problem, places, in_turn=in_turn), fit_observed(problem)
 
     notes = [f"{poi} is held in the tests too, since its signal is left out" for poi in held]
@@ -87,10 +90,9 @@ def validate(
     if tested := [each for each in left_out if each.testable]:
         rises = Rises(problem, tested, record.best.values, predictor.freedom)
         refits = Refits(problem, record.best, rises)
-        observed, samples = refits.observed.tolist(), refits.toys(toys, seed, **running)
         notes += ["each rise is one Newton step from the fit to all data"] * bool(rises.steps)
         expected = problem.objective.expected(record.best.values)[0]
-        for each, rise, own in zip(tested, observed, samples.T, strict=True):
+        for each, rise in zip(tested, refits.observed.tolist(), strict=True):
             ndof = each.ndof(predictor.freedom)
             dense = np.median(expected[each.tested]) >= DENSE or not each.part.likelihood.counts
             wilks = dense and ndof > 0 and not problem.choices
@@ -99,15 +101,25 @@ def validate(
                 statistic=rise,
                 ndof=ndof,
                 asymptotic_pvalue=float(stats.chi2_pvalue(rise, ndof)) if wilks else None,
-                samples=own.copy(),
-                failed=toys - own.size,
             )
+        if not all(each.untested for each in channels.values()):
+            for each, own in zip(tested, refits.toys(toys, seed, **running).T, strict=True):
+                name = each.part.name
+                channels[name] = replace(channels[name], samples=own.copy(), failed=toys - own.size)
 
     fit = None if in_turn else predictor.fit(left_out[0].rest)
+    if fit:
+        # To that fit the regions are blind, but not to the reader.
+        count = sum(int(each.tested.sum()) for each in left_out)
+        heading = [note for note in fit.notes if note not in blindness(left_out[0].rest)]
+        heading += blindness(problem)
+        heading += [f"{count} of {problem.binned.sum()} bins are left out"] * bool(count)
+    else:
+        heading = [*describe(problem, record.point)]
     bins = {name: np.flatnonzero(own.left_out).tolist() for name, own in channels.items()}
     return Validation(
         channels,
         fit,
-        (*(fit.notes if fit else describe(problem, record.point)), *notes),
+        (*heading, *notes),
         provenance("validate", problem, seed=seed, regions=None if in_turn else bins),
     )
