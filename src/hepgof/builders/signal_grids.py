@@ -146,8 +146,10 @@ def of_cards(
             for row, own in groups.items()
         }
     if masses is not None:
-        # The lone number in the names was only taken for the mass.
-        labels = tuple("number" if label == MASS else label for label in numbers)
+        # A number in the names was only taken for the mass. It may still tell the cards apart.
+        kept = [i for i, column in enumerate(numbers.values()) if len({*column}) > 1]
+        labels = tuple("number" if (x := [*numbers][i]) == MASS else x for i in kept)
+        cards = {name: (tuple(row[i] for i in kept), own) for name, (row, own) in cards.items()}
         return at_masses(labels, cards, masses, **options)
     at = mass_among([*numbers])
     points = [
@@ -182,7 +184,7 @@ def at_masses(
             raise InputError(f"{name} has neither $MASS nor MH, and would be the same at each mass")
         for text, mass in texts.items():
             build = partial(from_datacard, own, mass=mass, **options)
-            points.append(
-                Point(f"{name} at {text}" if len(cards) > 1 else text, (*row, mass), build)
-            )
+            # What is the same in all rows is left out of their names.
+            label = name if len(texts) == 1 else f"{name} at {text}" if len(cards) > 1 else text
+            points.append(Point(label, (*row, mass), build))
     return SignalGrid((*labels, MASS), points)

@@ -93,6 +93,8 @@ class LimitTable(Result):
             for row, own, each in zip(self.rows, values, cells, strict=True)
         ]
         columns = ["model", *self.labels, *kept]
+        if self.labels and all(row[0] == row[1] for row in rows):
+            columns, rows = columns[1:], [row[1:] for row in rows]
         words = [i for i, name in enumerate(columns) if name in ("model", "by", "remark")]
         title = f"Upper limits on {self.parameter} at {100 * self.cl:.4g}% CL"
         return [Table(title, columns, rows, self._heading(), self._notes(), words)]
