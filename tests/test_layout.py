@@ -12,7 +12,7 @@ LAYERS = [
     {"builders", "fitting"},
     {"models"},
     {"identity", "destinations"},
-    {"shapes", "stats", "axes", "tables", "files", "examples"},
+    {"shapes", "stats", "axes", "tables", "typesetting", "files", "examples"},
     {"expressions"},
     {"parameters", "compiled", "packs", "arrays", "errors"},
 ]

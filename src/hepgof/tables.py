@@ -5,9 +5,8 @@ import html
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -16,25 +15,6 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u206
 def printable(text: object) -> str:
     """Spell out the characters that would steer a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
-
-
-def latex_text(text: object) -> str:
-    """Escape text for LaTeX. A character that its fonts lack is shown by its code."""
-    return _latex_encoder().unicode_to_latex(printable(text))  # type: ignore[no-any-return]
-
-
-@cache
-def _latex_encoder() -> Any:
-    from pylatexenc import latexencode
-
-    own = latexencode.UnicodeToLatexConversionRule(
-        latexencode.RULE_DICT, {ord(c): f"{{{c}}}" for c in "[]*"} | {ord("|"): r"\textbar{}"}
-    )
-    return latexencode.UnicodeToLatexEncoder(
-        conversion_rules=[own, "defaults"],
-        unknown_char_policy=lambda char: f"(U+{ord(char):04X})",
-        unknown_char_warning=False,
-    )
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -133,6 +113,10 @@ class Table:
     ----------
     text_columns
         The columns that are aligned left; the others hold numbers.
+    rules
+        The rows that have a line above them, such as totals.
+    mathematics
+        The cells in which LaTeX is to read what stands between dollar signs.
     """
 
     title: str
@@ -141,6 +125,8 @@ class Table:
     heading: Sequence[str] = ()
     notes: Sequence[str] = ()
     text_columns: Sequence[int] = (0,)
+    rules: Collection[int] = ()
+    mathematics: Collection[str] = ()
 
     def __rich_console__(self, console: Any, options: Any) -> Any:
         from rich import box, table, text
@@ -207,34 +193,13 @@ class Table:
         return stream.getvalue()
 
     def latex(self) -> str:
-        """Return the table as a LaTeX ``table``, which needs no package."""
-        sides = "".join("l" if i in self.text_columns else "r" for i in range(len(self.columns)))
-        header, *body = (
-            " & ".join(map(latex_text, row)).replace(" +- ", r" $\pm$ ") + r" \\"
-            for row in (self.columns, *self.rows)
-        )
-        caption = " ".join(
-            latex_text(line.rstrip(".")) + "." for line in (self.title, *self.heading, *self.notes)
-        )
-        grid = [
-            rf"\begin{{tabular}}{{{sides}}}",
-            r"\hline",
-            header,
-            r"\hline",
-            *body,
-            r"\hline",
-            r"\end{tabular}",
-        ]
-        return "\n".join(
-            [
-                r"\begin{table}",
-                r"\centering",
-                rf"\caption{{{caption}}}",
-                *(grid if self.rows else ()),
-                r"\end{table}",
-                "",
-            ]
-        )
+        """Return the table as a LaTeX ``table``, which needs no package.
+
+        One that would not fit the page of an ``article`` is set smaller, or continued in others.
+        """
+        from hepgof.typesetting import typeset
+
+        return typeset(self)
 
 
 def failure_table(failures: Mapping[str, str]) -> Table:

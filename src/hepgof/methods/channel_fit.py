@@ -16,7 +16,7 @@ from hepgof.methods.predictions import (
     transfer_factor,
 )
 from hepgof.methods.result import Deferred, Lazy, since
-from hepgof.methods.yields.slopes import Matrix, Whole
+from hepgof.methods.yields.slopes import Matrix, Summed, Whole
 from hepgof.models.channel import Channel
 from hepgof.models.problem import Problem
 
@@ -76,8 +76,10 @@ class ChannelFit(Lazy):
         """Whether its data are unbinned events."""
         return self.positions is not None and self.variances is None
 
-    def counts(self, what: str | Whole) -> Floats:
+    def counts(self, what: Summed) -> Floats:
         """Return what a sample, or a sum of them, predicts. One that is absent predicts 0."""
+        if isinstance(what, frozenset):
+            return sum(map(self.counts, sorted(what)), 0 * self.expected)
         background = self.expected if self.background is None else self.background
         sums = {Whole.TOTAL: self.expected, Whole.BACKGROUND: background}
         sums[Whole.SIGNAL] = self.expected - background

@@ -1,6 +1,6 @@
 """What are the best parameters?"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -16,6 +16,7 @@ from hepgof.fitting.observed import MAX_CONFIRMED, ObservedFit, fit_observed
 from hepgof.methods.asimov import ASIMOV_NOTES
 from hepgof.methods.channel_fit import ChannelFit, channel_fits
 from hepgof.methods.notes import at_bounds, describe
+from hepgof.methods.parameter_rows import families, folded
 from hepgof.methods.result import TRANSIENT, Deferred, Lazy, Provenance, Result, provenance, since
 from hepgof.methods.uncertainties import Uncertainties
 from hepgof.methods.yields.bands import Band, Bands
@@ -24,11 +25,12 @@ from hepgof.methods.yields.result import (
     Yield,
     Yields,
     first_yield,
+    read_labels,
     read_window,
     sample_key,
     tabulate,
 )
-from hepgof.methods.yields.slopes import Whole
+from hepgof.methods.yields.slopes import Summed, Whole
 from hepgof.models.channel import Blind
 from hepgof.models.problem import Problem
 from hepgof.tables import Table, rounded
@@ -74,6 +76,8 @@ class FitResult(Lazy, Result):
     prefit
         The `channels` at the nominal parameters. One with a free function for a background is
         left out, since only a fit says what that predicts.
+    pois
+        All the parameters of interest; `poi` is the first. Empty in a file of format 1.
     kept, kept_prefit
         What a saved file holds of `band` and `yields`.
 
@@ -102,6 +106,7 @@ class FitResult(Lazy, Result):
     at_bound: tuple[str, ...] = field(default=(), metadata=since(2))
     blind_background: dict[str, Yield] = field(default_factory=dict, metadata=since(2))
     prefit: dict[str, ChannelFit] = field(default_factory=dict, metadata=since(2))
+    pois: tuple[str, ...] = field(default=(), metadata=since(2))
     kept: Mapping[str, Kept] = field(default_factory=dict, metadata=since(2))
     kept_prefit: Mapping[str, Kept] = field(default_factory=dict, metadata=since(2))
     cost: Deviance | None = field(default=None, metadata=TRANSIENT)
@@ -129,7 +134,13 @@ class FitResult(Lazy, Result):
         """The fitted prediction of each channel, as a ``hist.Hist``."""
         return {name: channel.histogram() for name, channel in self.channels.items()}
 
-    def yields(self, window: Blind = None, *, prefit: bool = False) -> Yields:
+    def yields(
+        self,
+        window: Blind = None,
+        *,
+        prefit: bool = False,
+        samples: Mapping[str, str] | None = None,
+    ) -> Yields:
         """Return the events of each sample in each channel, with their errors.
 
         An error is half the width of the `band`, so it includes all correlations and the choice
@@ -142,6 +153,9 @@ class FitResult(Lazy, Result):
             overlaps, and a mapping gives a window to each channel that is wanted.
         prefit
             Take the nominal parameters, with the widths of their constraints as errors.
+        samples
+            A label for any of the samples, as in `plot.stack`; it may hold mathematics for LaTeX.
+            Those with the same label are added, with their correlations.
 
         Examples
         --------
@@ -162,7 +176,8 @@ class FitResult(Lazy, Result):
         heading = [note for note in self.notes if note in ASIMOV_NOTES]
         if self.poi in self.fixed and not prefit:
             heading.append(f"{self.poi} is fixed at {self.values[self.poi]:g}")
-        return tabulate(self.channels, bins, band, prefit, reason, heading, self.provenance)
+        labels = read_labels(samples, self.channels)
+        return tabulate(self.channels, bins, band, labels, prefit, reason, heading, self.provenance)
 
     def band(
         self,
@@ -224,7 +239,7 @@ class FitResult(Lazy, Result):
         self,
         live: Bands | None,
         weights: Mapping[str, Any],
-        what: str | Whole,
+        what: Summed,
         prefit: bool = False,
         sigmas: float = 1,
     ) -> Band:
@@ -238,21 +253,38 @@ class FitResult(Lazy, Result):
         return look_up(channels, kept, matrices, Whole.TOTAL if plain else what, sigmas)
 
     def tables(self) -> list[Table]:
-        """Return the table of the parameters, and that of the background in any blind bins."""
+        """Return the table of the parameters, and that of the background in any blind bins.
+
+        Those of single bins, if many, have a row for each kind, and their own only if they are
+        pulled by over two sigma or rest at a bound.
+        """
+        return self._tables(whole=False)
+
+    def whole_tables(self) -> list[Table]:
+        """Return the `tables` with every parameter, and those of single bins last."""
+        return self._tables(whole=True)
+
+    def _tables(self, *, whole: bool) -> list[Table]:
         words = dict.fromkeys(self.at_bound, "at bound") | dict.fromkeys(self.fixed, "fixed")
-        rows = [
-            (
-                name,
-                rounded(value, self.errors[name]),
-                words.get(name) or rounded(self.errors[name], self.errors[name]),
-            )
-            for name, value in self.values.items()
-        ]
+        errors, kinds = self.errors, families(self.values)
+        each = {
+            n: (n, rounded(value, errors[n]), words.get(n) or rounded(errors[n], errors[n]))
+            for n, value in self.values.items()
+        }
+        state = self.values, self.pulls, {*self.fixed}, {*self.at_bound}
+        last: list[Sequence[str]] = []
+        for family, names in kinds.items():
+            own = {name: each.pop(name) for name in names}
+            last += own.values() if whole else folded(family, own, *state)
+        rows = [*each.values(), *last]
         heading = [f"deviance {self.deviance:.3f} for {self.ndof} degrees of freedom", *self.notes]
-        missing = ["A dash: the likelihood is flat, or not parabolic there."] * (
-            any(error is None and name not in words for name, error in self.errors.items())
+        notes = ["A dash: the likelihood is flat, or not parabolic there."] * any(
+            row[2] == "-" for row in rows
         )
-        table = Table("Fit", ("parameter", "value", "error"), rows, heading, missing)
+        if len(rows) < len(self.values):
+            notes.append("*: the parameters of single bins; whole_tables() and --table list each.")
+        columns = "parameter", "value", "error"
+        table = Table("Fit", columns, rows, heading, notes, rules=[len(each)])
         return [table, self._blind_table()] if self.blind_background else [table]
 
     def _blind_table(self) -> Table:
@@ -349,6 +381,7 @@ def summarise(
         ndof=problem.ndof(point),
         choice=problem.picks(point),
         poi=problem.poi,
+        pois=tuple(problem.pois),
         fixed=tuple(name for name, moves in zip(names, free, strict=True) if not moves),
         constraints={problem.specs[i].name: (centre, width) for i, centre, width in priors},
         channels=channels,

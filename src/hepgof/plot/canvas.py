@@ -9,7 +9,8 @@ import matplotlib as mpl
 from matplotlib import mathtext
 from matplotlib.colors import to_hex, to_rgb
 
-from hepgof.tables import latex_text, printable
+from hepgof.tables import printable
+from hepgof.typesetting import latex_text
 
 # Petroff's ten colours for impaired colour vision (arXiv:2107.02270), and the usual bands.
 COLOURS = (

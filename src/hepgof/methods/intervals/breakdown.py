@@ -52,6 +52,7 @@ def break_down(
         _beyond(total, with_choice),
         {name: _beyond(total, frozen(held)) for name, held in groups.items()},
         _beyond(total, frozen(ungrouped)) if groups and ungrouped.any() else None,
+        bool(problem.choices),
     )
 
 

@@ -45,6 +45,8 @@ class Breakdown:
         `systematic` only if the fit correlates no two groups, and none holds a free parameter.
     ungrouped
         The same for the constrained nuisances in none of the groups; None without either.
+    has_envelope
+        Whether there are members to choose from. False in a file of format 1.
 
     Examples
     --------
@@ -61,11 +63,13 @@ class Breakdown:
     systematic: tuple[float, float]
     groups: dict[str, tuple[float, float]] = field(default_factory=dict, metadata=since(2))
     ungrouped: tuple[float, float] | None = field(default=None, metadata=since(2))
+    has_envelope: bool = field(default=False, metadata=since(2))
 
     def parts(self) -> list[tuple[str, tuple[float, float]]]:
-        """Return each part with its label: the four that add up, and then the groups."""
-        named = [(n, getattr(self, n)) for n in ("total", "statistical", "choice", "systematic")]
-        named += [(f"group {name}", sides) for name, sides in self.groups.items()]
+        """Return each part with its label: those that add up, and then the groups."""
+        choice = ["choice"] * (self.has_envelope or any(self.choice))
+        named = [(n, getattr(self, n)) for n in ("total", "statistical", *choice, "systematic")]
+        named += [(f"{name} (group)", sides) for name, sides in self.groups.items()]
         return [*named, ("in no group", self.ungrouped)] if self.ungrouped else named
 
     def table(self, error: float | None) -> Table:
@@ -76,7 +80,7 @@ class Breakdown:
 
         rows = [(name, text("-", down), text("+", up)) for name, (down, up) in self.parts()]
         notes = [
-            "Statistical, choice and systematic add in quadrature to the total.",
+            "The parts above the groups add in quadrature to the total.",
             "A group's part is what freezing it alone removes: correlated groups do not add up.",
         ]
         return Table("Uncertainty", ("part", "down", "up"), rows, notes=notes * bool(self.groups))

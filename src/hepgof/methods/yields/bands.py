@@ -27,7 +27,7 @@ from hepgof.fitting.search import Profile, fit_picked
 from hepgof.fitting.walls import range_curvatures, wall_curvatures
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.uncertainties import Uncertainties
-from hepgof.methods.yields.slopes import Matrix, Tangent, Whole, nominal_point
+from hepgof.methods.yields.slopes import Matrix, Summed, Tangent, Whole, nominal_point
 from hepgof.models.problem import Problem
 
 OVERSHOOT = 1.1
@@ -104,7 +104,7 @@ class Bands:
         return np.array_equal(now, np.concatenate(self.expected), equal_nan=True)
 
     def __call__(
-        self, weights: Mapping[str, Matrix], what: str | Whole, prefit: bool, sigmas: float = 1
+        self, weights: Mapping[str, Matrix], what: Summed, prefit: bool, sigmas: float = 1
     ) -> Band:
         """Return the band of some sums over bins, with a matrix of `weights` for each channel."""
         band = self._band(self.before if prefit else self.after, weights, what, sigmas)
@@ -116,7 +116,7 @@ class Bands:
         return band
 
     def _band(
-        self, tangent: Tangent, weights: Mapping[str, Matrix], what: str | Whole, sigmas: float
+        self, tangent: Tangent, weights: Mapping[str, Matrix], what: Summed, sigmas: float
     ) -> Band:
         parts = (part for part in self.problem.parts if part.name in weights)
         sums = reduce(operator.add, (tangent.of(p, what).summed(weights[p.name]) for p in parts))

@@ -10,7 +10,7 @@ from hepgof.arrays import Bools, Floats
 from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.predictions import terms_by_sample
 from hepgof.methods.yields.bands import Band, Bands
-from hepgof.methods.yields.slopes import Matrix, Whole
+from hepgof.methods.yields.slopes import Matrix, Summed, Whole
 
 SIGMAS = 1, 2
 """The bands that figures show."""
@@ -83,7 +83,7 @@ def look_up(
     channels: Mapping[str, ChannelFit],
     kept: Mapping[str, Kept],
     weights: Mapping[str, Matrix],
-    what: str | Whole,
+    what: Summed,
     sigmas: float,
 ) -> Band:
     """Return the band of some sums. One that was not kept has NaN for its ends."""
@@ -93,6 +93,8 @@ def look_up(
     )
     found = np.array([values, values * np.nan, values * np.nan])
     alone = sum(abs(each).sum(axis=1) > 0 for each in weights.values()) == 1
+    if isinstance(what, frozenset):
+        return Band(*found)
     for name in weights.keys() & kept.keys():
         own, known = kept[name].band(weights[name], what, sigmas)
         found[:, alone & known] = own[:, alone & known]

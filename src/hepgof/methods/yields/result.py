@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
 from hepgof.arrays import Bools
-from hepgof.errors import InputError
+from hepgof.errors import InputError, unknown
 from hepgof.methods.channel_fit import ChannelFit
-from hepgof.methods.result import Provenance, Result
+from hepgof.methods.result import TRANSIENT, Provenance, Result
 from hepgof.methods.yields.bands import Band
-from hepgof.methods.yields.slopes import Whole
+from hepgof.methods.yields.slopes import Summed, Whole
 from hepgof.models.channel import Blind, blind_bins, blind_channels
 from hepgof.tables import Table, listed, number, rounded
 
@@ -41,6 +41,8 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
         The outer edges of the bins that were summed, for each channel of which some were left out.
     heading
         Which bins those are, and what the fit held fixed.
+    labels
+        The labels that the caller gave to samples. Only these reach LaTeX as mathematics.
 
     Examples
     --------
@@ -59,6 +61,7 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
     heading: tuple[str, ...]
     notes: tuple[str, ...]
     provenance: Provenance
+    labels: tuple[str, ...] | None = field(default=None, metadata=TRANSIENT)
 
     def __getitem__(self, channel: str) -> dict[str, Yield]:
         return self.channels[channel]
@@ -72,7 +75,9 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
     def tables(self) -> list[Table]:
         """Return tables with a row for each sample and a column for each of a few channels."""
         names = list(self)
-        groups = [names[i : i + MOST_COLUMNS] for i in range(0, len(names), MOST_COLUMNS)]
+        # Equal shares keep eras apart, which have the same channels.
+        size = math.ceil(len(names) / math.ceil(len(names) / MOST_COLUMNS))
+        groups = [names[i : i + size] for i in range(0, len(names), size)]
         title = f"Yields {'before' if self.prefit else 'after'} the fit"
         return [
             self._table(title + f" ({i} of {len(groups)})" * (len(groups) > 1), group)
@@ -86,11 +91,14 @@ class Yields(Result, Mapping[str, dict[str, Yield]]):
         samples = dict.fromkeys(key for name in names for key in self[name] if key != TOTAL)
         rows = [row(sample) for sample in samples if sample not in self.signals]
         signals = [row(sample) for sample in samples if sample in self.signals]
-        if signals and len(rows) > 1:
+        rules = [len(rows)] * bool(signals and len(rows) > 1)
+        if rules:
             rows.append(("all backgrounds", *(_text(self.background[name]) for name in names)))
         data = (self.observed[name] for name in names)
         rows += [*signals, row(TOTAL), ("data", *map(_count, data))]
-        return Table(title, ("sample", *names), rows, self.heading, self.notes)
+        rules += [len(rows) - 2 - len(signals), len(rows) - 2, len(rows) - 1]
+        heading, notes, labels = self.heading, self.notes, self.labels or ()
+        return Table(title, ("sample", *names), rows, heading, notes, (0,), rules, labels)
 
 
 def _text(entry: Yield | None) -> str:
@@ -122,10 +130,31 @@ def read_window(window: Blind, channels: Mapping[str, ChannelFit]) -> dict[str, 
     return found
 
 
+def read_labels(
+    samples: Mapping[str, str] | None, channels: Mapping[str, ChannelFit]
+) -> dict[str, str]:
+    """Check a user's labels for samples."""
+    if samples is None:
+        return {}
+    if not isinstance(samples, Mapping) or not all(isinstance(x, str) for x in samples.values()):
+        raise InputError(f"samples must map names to labels, not {samples!r}")
+    known = {
+        name: name in each.signals for each in channels.values() for name in each.samples or ()
+    }
+    for name in (name for name in samples if name not in known):
+        raise unknown("sample", name, known)
+    roles: dict[str, bool] = {}
+    for name, is_signal in known.items():
+        if roles.setdefault(label := samples.get(name, name), is_signal) != is_signal:
+            raise InputError(f"the label {label!r} would add a signal to a background")
+    return dict(samples)
+
+
 def tabulate(
     channels: Mapping[str, ChannelFit],
     bins: Mapping[str, Bools],
-    band: Callable[[Mapping[str, Bools], str | Whole], Band],
+    band: Callable[[Mapping[str, Bools], Summed], Band],
+    labels: Mapping[str, str],
     prefit: bool,
     reason: str,
     heading: Sequence[str],
@@ -136,9 +165,12 @@ def tabulate(
     spans: dict[str, list[str]] = {}
     for name, inside in bins.items():
         channel, weights = channels[name], {name: inside}
+        alike: dict[str, list[str]] = {}
+        for sample in channel.samples or ():
+            alike.setdefault(sample_key(labels.get(sample, sample), [TOTAL]), []).append(sample)
         found[name] = {
-            sample_key(sample, [TOTAL]): first_yield(band(weights, sample))
-            for sample in channel.samples or ()
+            label: first_yield(band(weights, frozenset(own) if own[1:] else own[0]))
+            for label, own in alike.items()
         }
         found[name][TOTAL] = first_yield(band(weights, Whole.TOTAL))
         plain = channel.background is None
@@ -163,7 +195,9 @@ def tabulate(
         )
     if any(events is not None and error is None for events, error in entries):
         notes.append(f"?: {reason}.")
-    signals = tuple(dict.fromkeys(each for name in bins for each in channels[name].signals))
+    signals = tuple(
+        dict.fromkeys(labels.get(x, x) for name in bins for x in channels[name].signals)
+    )
     return Yields(
         found,
         background,
@@ -174,6 +208,7 @@ def tabulate(
         (*lines, *heading),
         tuple(notes),
         provenance,
+        tuple(labels.values()) or None,
     )
 
 

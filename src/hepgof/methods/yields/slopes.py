@@ -30,6 +30,10 @@ class Whole(Enum):
     SIGNAL = "signal"
 
 
+Summed: TypeAlias = str | Whole | frozenset[str]
+"""A sample, a sum that has a name, or any other set of samples."""
+
+
 @dataclass(frozen=True)
 class Linear:
     """Some numbers, and their slopes ``(numbers, entries of a point)``."""
@@ -68,17 +72,18 @@ class Tangent:
     steps: Floats
     variances: Callable[[Matrix], Floats]
     fitted: bool = True
-    _known: dict[tuple[str, str | Whole], Linear] = field(default_factory=dict)
+    _known: dict[tuple[str, Summed], Linear] = field(default_factory=dict)
 
-    def of(self, part: Channel, what: str | Whole) -> Linear:
+    def of(self, part: Channel, what: Summed) -> Linear:
         """Return the bins of a sample, or of a sum of them. A sample that is absent is 0."""
         if (key := (part.name, what)) not in self._known:
             self._known[key] = self._compute(part, what)
         return self._known[key]
 
-    def _compute(self, part: Channel, what: str | Whole) -> Linear:
+    def _compute(self, part: Channel, what: Summed) -> Linear:
         samples, whole = terms_by_sample(self.problem, part, self.point), isinstance(what, Whole)
-        terms = [t for name, own in samples.items() for t in own if name == what or whole]
+        wanted = what if isinstance(what, frozenset) else {what}
+        terms = [t for name, own in samples.items() for t in own if name in wanted or whole]
         if what not in (Whole.BACKGROUND, Whole.SIGNAL):
             return self._linearise(part, terms, [])
         pois = {name: self.problem.index[name] for name in self.problem.pois}
