@@ -1,10 +1,12 @@
 """Sums of Gaussians as a family, whose likelihood has a minimum at every fluctuation."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from hepgof.arrays import Floats, Ints, whole_number
+from hepgof.compiled import kernel, plain, routine
 from hepgof.parameters import Parameter, free_yield
 from hepgof.shapes.base import Curve, Grid, Shape, Values
 from hepgof.shapes.mixture import MAX_TERMS
@@ -24,6 +26,12 @@ RIVAL, MARGIN = 0.5, 1.0
 
 STRAY = 100.0
 """A bin with this many times its expectation is beyond a score test."""
+
+FAR = 12.0
+"""So many widths from its mean, a term has fallen to 1e-31, which is lost on the pedestal."""
+
+NARROW = 0.4
+"""Where a bin's width times ``|t| + 2`` is less, the series for its integral is right to 1e-11."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,6 +74,7 @@ class GaussianSum(Curve):
         self.grid, self.multimodal, self.yields = grid, terms > 1, tuple(range(0, 3 * terms, 3))
         (mean, sigma), ends = core(grid), grid.edges[[0, -1]].tolist()
         self.middles = (grid.edges[1:] + grid.edges[:-1]) / 2
+        self.factor = np.ones(self.middles.size) * grid.factor
         low = max(sigma / 10, min(np.diff(grid.edges).min(), sigma) / 2)
         high = 2 * (ends[1] - ends[0])
         for k in range(terms):
@@ -98,12 +107,10 @@ class GaussianSum(Curve):
             nodes, weights = self.grid.quadrature(1)
             total, first = self.at(values, nodes)
             return Values(total * weights, first * weights)
-        events, mean, sigma = (values[:, i::3, None] for i in range(3))
-        offsets = self.grid.edges - mean
-        density = events * UNIT.density(offsets, sigma)
-        widening = UNIT.widening(offsets, sigma, density)
-        parts = UNIT.shares(offsets, sigma), -np.diff(density), np.diff(widening)
-        return _add_up(events, [each * self.grid.factor for each in parts])
+        bins = self.middles.size
+        total, first = np.zeros((len(values), bins)), np.zeros((*values.shape, bins))
+        _integrate(plain(values), plain(self.grid.edges), self.factor, total, first)
+        return Values(total, first)
 
     def at(self, values: Floats, x: Floats) -> Values:
         """Evaluate each term."""
@@ -111,7 +118,8 @@ class GaussianSum(Curve):
         offsets = x[:, None] - mean
         density, t = UNIT.density(offsets, sigma), offsets / sigma
         slope = events * density / sigma
-        return _add_up(events, [density, slope * t, slope * (t**2 - 1)])
+        first = np.stack([density, slope * t, slope * (t**2 - 1)], axis=2)
+        return Values((events * density).sum(axis=1), first.reshape(*values.shape, -1))
 
     def restarts(self, values: Floats, counts: Floats, expected: Floats) -> tuple[Ints, Floats]:
         """Propose to put another term in the place of the one that the fit needs least."""
@@ -166,7 +174,50 @@ class GaussianSum(Curve):
         return rows, np.column_stack([events, mean, np.sqrt(variance)])
 
 
-def _add_up(events: Floats, parts: list[Floats]) -> Values:
-    """Return the sum of terms from their derivatives in the yield, the mean and the width."""
-    first = np.stack(parts, axis=2)
-    return Values((events * parts[0]).sum(axis=1), first.reshape(len(first), -1, first.shape[3]))
+@kernel
+def _integrate(values: Floats, edges: Floats, factor: Floats, total: Floats, first: Floats) -> None:
+    """Add each term to the zeros in `total`, and its derivatives to those in `first`."""
+    for row in range(len(values)):
+        for k in range(0, values.shape[1], 3):
+            events, mean, inverse = values[row, k], values[row, k + 1], 1 / values[row, k + 2]
+            b = (edges[0] - mean) * inverse
+            right = _height(b)
+            for i in range(factor.size):
+                a, left, b = b, right, (edges[i + 1] - mean) * inverse
+                if b < -FAR or a > FAR:
+                    right = 0.0
+                    continue
+                right = _height(b)
+                share, slope = factor[i] * _share(a, b, left, right), factor[i] * events * inverse
+                total[row, i] += events * share
+                first[row, k, i] = share
+                first[row, k + 1, i] = slope * (left - right)
+                first[row, k + 2, i] = slope * (a * left - b * right)
+
+
+@routine
+def _height(t: float) -> float:
+    return math.exp(-0.5 * t * t) / math.sqrt(2 * math.pi)
+
+
+@routine
+def _share(a: float, b: float, left: float, right: float) -> float:
+    """Return the integral of the unit Gaussian from `a` to `b`, given its height at both.
+
+    A narrow bin takes the Euler-Maclaurin series, which is far cheaper than the error function.
+    """
+    h = b - a
+    if h * (abs(a) + 2) < NARROW:
+        return h * (left * (0.5 - h * _ends(a, h * h)) + right * (0.5 + h * _ends(b, h * h)))
+    # The nearer tail stays precise on both sides.
+    unit = math.copysign(math.sqrt(0.5), a + b)
+    return abs(math.erfc(a * unit) - math.erfc(b * unit)) / 2
+
+
+@routine
+def _ends(t: float, h2: float) -> float:
+    """Return the sum of ``B(2k) / (2k)! h^(2k - 2) He(2k - 1, t)`` for ``k`` from 1 to 4."""
+    u = t * t
+    third, fifth, seventh = u - 3, (u - 10) * u + 15, ((u - 21) * u + 105) * u - 105
+    higher = fifth * (1 / 30240) - h2 * seventh * (1 / 1209600)
+    return t * (1 / 12 - h2 * (third * (1 / 720) - h2 * higher))
