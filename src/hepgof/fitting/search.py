@@ -280,14 +280,14 @@ def _pulls(
 def _shared_curvature(category: Category, points: Floats, data: Floats, columns: Ints) -> Floats:
     """Return a category's curvature in the shared `columns`, with its own parameters profiled."""
     problem = category.problem
-    matrix = _finite(problem.objective(points, data).matrix())
     own = (problem.support.free & ~category.shared).nonzero()[0]
     own = np.setdiff1d(own, problem.objective.local_columns)
-    inner, outer = matrix[:, own[:, None], own], matrix[:, own[:, None], columns]
+    matrix = _finite(problem.objective(points, data).matrix(np.concatenate([own, columns])))
+    above, below = np.split(matrix, [own.size], axis=1)
+    inner, outer = np.split(above, [own.size], axis=2)
     inner += np.eye(own.size) * (1e-9 * inner + 1e-100)
     return np.asarray(
-        matrix[:, columns[:, None], columns]
-        - outer.transpose(0, 2, 1) @ np.linalg.solve(inner, outer)
+        below[:, :, own.size :] - outer.transpose(0, 2, 1) @ np.linalg.solve(inner, outer)
     )
 
 

@@ -57,19 +57,24 @@ class Expansion(NamedTuple):
             np.add.at(diagonal, (rows, columns), (panel**2 @ self.weight[:, bins, None])[:, :, 0])
         return diagonal
 
-    def matrix(self) -> Floats:
-        """Return the curvature matrix, with the single-bin parameters profiled out of it."""
-        size, parameters = self.gradient.shape
+    def matrix(self, wanted: Ints) -> Floats:
+        """Return the curvature in some columns, with the single-bin parameters profiled out."""
+        size, parameters = len(self.gradient), wanted.size + 1
+        # All other columns end up in one more, which is dropped.
+        position = np.full(self.gradient.shape[1], wanted.size)
+        position[wanted] = np.arange(wanted.size)
         slack = np.zeros(self.weight.shape)
         stiffness = self.curvature[:, self.local_columns] + 1e-100
         np.add.at(slack.T, self.local_bins, (self.local**2 / stiffness).T)
         weight = self.weight / (1 + self.weight * slack)
-        matrix, rows = self.curvature[:, None] * np.eye(parameters), np.arange(size)[:, None, None]
+        matrix, rows = np.zeros((size, parameters, parameters)), np.arange(size)[:, None, None]
         for panel, columns, bins in self.panels_of():
             gram = (panel * weight[:, None, bins]) @ panel.transpose(0, 2, 1)
-            places = (rows * parameters + columns[:, :, None]) * parameters + columns[:, None]
+            own = position[columns]
+            places = (rows * parameters + own[:, :, None]) * parameters + own[:, None]
             matrix += np.bincount(places.ravel(), gram.ravel(), matrix.size).reshape(matrix.shape)
-        return matrix
+        np.einsum("rii->ri", matrix)[:, :-1] += self.curvature[:, wanted]
+        return matrix[:, :-1, :-1]
 
     def dense(self, free: Bools) -> Floats:
         """Return the rows of ``J`` for the `free` parameters, ``(batch, free, bins)``."""
