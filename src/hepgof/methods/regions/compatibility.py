@@ -92,7 +92,7 @@ def compatibility(
     if ndof < 1:
         raise InputError(
             f"a value of {name!r} for each of {listed([*split.groups])} adds no freedom to the "
-            "fit: it takes two channels or groups that measure it"
+            "fit: it takes two channels or groups that measure it, control regions aside"
         )
     columns = dict(zip(split.groups, split.columns.tolist(), strict=True))
     # A strength beside a free yield in a single bin, say, would only show where it started.
