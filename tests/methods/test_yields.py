@@ -76,10 +76,10 @@ def test_yields_are_those_of_cabinetry():
     agrees_with_cabinetry(workspace())
 
 
-@pytest.mark.parametrize("name", ["cabinetry_example", "displaced_leptons"])
+@pytest.mark.parametrize("name", ["cabinetry_example", "displaced_leptons", "sbottom_A"])
 def test_yields_of_published_workspaces_are_those_of_cabinetry(reference, name):
     spec = reference(f"workspaces/{name}.json")
-    spec["measurements"][0]["config"]["poi"] = ""  # One of them has no signal.
+    spec["measurements"][0]["config"]["poi"] = ""  # Two of them have no signal.
     agrees_with_cabinetry(spec)
 
 
