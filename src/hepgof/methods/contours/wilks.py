@@ -45,8 +45,8 @@ def _effective_events(mesh: Mesh) -> float:
 def _unidentified(surface: Surface, height: float) -> Iterator[tuple[str, Floats]]:
     """Yield each parameter that has no meaning without a signal, if the region holds a weak one.
 
-    With it comes the place of the fit without signal. A signal is weak if the largest fluctuation
-    among the trials, of about ``sqrt(2 log(trials))`` sigma, can outdo it and take the best fit.
+    With it comes the place of the fit without signal. A signal is weak if the region may hold that
+    place once the trials are allowed for, which raises the level by about ``2 log(trials)``.
     """
     problem, (low, high) = surface.problem, surface.problem.limits[:2]
     peaks = [each for each in problem.restarts if isinstance(each, OtherPositions)]
@@ -61,5 +61,5 @@ def _unidentified(surface: Surface, height: float) -> Iterator[tuple[str, Floats
         for column in np.flatnonzero(problem.support.free & ~without.support.free & ~held)[:1]:
             start = np.where(held, 0, surface.record.best.values)
             null = profile(problem, problem.observed, start, held)
-            if null.total[0] - surface.floor < (height + math.sqrt(2 * math.log(trials))) ** 2:
+            if null.total[0] - surface.floor < height**2 + 2 * math.log(trials):
                 yield problem.specs[column].name, null.values[0, surface.columns]
