@@ -211,7 +211,7 @@ def test_the_rule_reaches_the_toys():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_steps_that_no_toy_reaches_go_by_their_asymptotic_pvalues(seed):
-    build = builder(regions(0.1 * (1 + U) * (1 + 1.15 * V), seed=1))
+    build = builder(regions(0.1 * (1 + U) * (1 + 0.8 * V), seed=1))
     options = {"dimensions": 2, "orders": [(0, 0), (1, 0), (0, 1), (1, 1)], "workers": 1}
     deviances = {n: hepgof.fit(build(Polynomial(n))).deviance for n in [(1, 0), (0, 1)]}
     result = hepgof.select_order(build, Polynomial, toys=50, seed=seed, **options)
