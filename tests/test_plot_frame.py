@@ -108,7 +108,7 @@ def test_the_bins_of_a_workspace_are_numbered_and_have_no_width():
 
 def test_figures_pass_each_option_to_the_plots_that_it_suits():
     scan, members = plot.figures(result("scan"), experiment="CMS", unit="GeV", rebin=2).values()
-    assert (scan().get_xlabel(), members().get_ylabel()) == ("mu", "Events / 8 GeV")
+    assert (scan().get_xlabel(), members().get_ylabel()) == (r"$\mu$", "Events / 8 GeV")
     assert "CMS" in words(scan())
     assert "profile likelihood of mu" in scan.caption
     assert len(figures_of([result("limit"), result("scan")], rebin=2)) == 2

@@ -53,19 +53,22 @@ def test_the_maps_hold_the_factor_and_the_residuals_of_the_visible_bins(tested):
     }
     for draw, values in wanted.items():
         cells = draw(tested).collections[0].get_array().T
-        assert (cells.mask == ~SHOWN).all()
+        blind = tested.fit.channels["pass"].blind.reshape(X.shape) & (draw is plot.factor)
+        assert (cells.mask == ~(SHOWN | blind)).all()
         assert cells[SHOWN].tolist() == values[SHOWN.ravel()].tolist()
 
 
 @pytest.mark.parametrize(("axis", "at"), [(0, None), ("y", None), ("x", 1.2), (1, 4.0)])
 def test_a_stack_adds_up_to_the_fit_over_the_same_bins_as_the_data(tested, axis, at):
     other = int(axis in (0, "x"))
-    kept = SHOWN & (at is None or np.floor((X, Y)[other]) == np.floor(at))
+    line = at is None or np.floor((X, Y)[other]) == np.floor(at)
+    kept, blind = SHOWN & line, tested.fit.channels["pass"].blind.reshape(X.shape) & line
+    predicted = np.where(kept.any(other, keepdims=True), kept, blind)
     ax = plot.stack(tested, axis=axis, at=at)
     tops = {each.get_label(): each.get_data().values for each in ax.patches[:3]}
     expected = tested.fit.channels["pass"].expected.reshape(X.shape)
-    assert tops["Known"] == pytest.approx((KNOWN * kept).sum(other))
-    assert tops["Signal"] == pytest.approx((expected * kept).sum(other))
+    assert tops["Known"] == pytest.approx((KNOWN * predicted).sum(other))
+    assert tops["Signal"] == pytest.approx((expected * predicted).sum(other))
     drawn = ax.containers[0].lines[0].get_ydata()
     assert drawn.tolist() == (PASS * kept).sum(other)[kept.any(other)].tolist()
 

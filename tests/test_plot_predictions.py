@@ -179,9 +179,11 @@ def test_a_bin_that_is_blind_in_one_category_is_blind_in_the_sum():
     assert picture(0) == picture(5000)
 
 
-def test_blind_peaks_are_weighted_with_a_fixed_strength():
-    with pytest.raises(InputError, match="strength fixed"):
-        plot.weighted_sum(categories(blind=dict.fromkeys(CATEGORIES, (120, 130)))[0])
+def test_blind_peaks_are_weighted_with_a_nominal_or_fixed_strength():
+    blind = plot.weighted_sum(
+        categories(blind=dict.fromkeys(CATEGORIES, (120, 130)))[0], subtracted=True
+    )
+    assert drawn(blind, "Nominal signal").get_ydata().sum() == pytest.approx(150)
     ax = plot.weighted_sum(
         categories(blind=dict.fromkeys(CATEGORIES, (120, 130)), fixed={"mu": 1})[0], subtracted=True
     )

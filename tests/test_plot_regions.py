@@ -47,7 +47,7 @@ def test_a_window_is_marked_and_can_be_rebinned():
 
 def test_the_forest_holds_the_values_and_their_intervals():
     result = hepgof.compatibility(search(), **TOYS)
-    lines, points = plot.compatibility(result, ax=axes()).collections
+    lines, points = plot.compatibility(result, ax=axes()).collections[:2]
     assert points.get_offsets()[:, 0].tolist() == [*result.values.values(), result.common]
     assert tuple(lines.get_segments()[0][:, 0]) in result.intervals.values()
 

@@ -264,7 +264,9 @@ def test_every_kind_of_model(kind):
 def test_the_plots_show_the_numbers():
     result = hepgof.impacts(counting(160, **{HOSTILE: 0.1, "b": 0.02}), groups={HOSTILE: "b"})
     ax = hepgof.plot.ranking(result, experiment="CMS")
-    assert [bar.get_width() for bar in ax.containers[0]] == [row.up for row in result.nuisances]
+    assert [bar.get_width() for bar in ax.child_axes[1].containers[0]] == [
+        row.up for row in result.nuisances
+    ]
     ax.figure.canvas.draw()
     ax = hepgof.plot.breakdown(result)
     assert ax.containers[0][0].get_width() == pytest.approx(sum(result.breakdown.total))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,16 @@ from scipy import sparse
 
 from hepgof import stats
 from hepgof.arrays import Bools, Floats
+from hepgof.errors import InputError
 from hepgof.methods.channel_fit import ChannelFit
 from hepgof.methods.fit import FitResult
 from hepgof.methods.yields.slopes import Whole
 from hepgof.plot.binning import SLACK, Indices
-from hepgof.plot.canvas import colour, pen
+from hepgof.plot.canvas import SIGNAL, colour, pen
 from hepgof.plot.frame import Frame
 
 BLIND, WINDOW = "0.92", (colour(6), 0.18)
+SIMULATED = "Simulation"
 
 FEWEST_FOR_CURVE = 30
 """Through fewer bins, a line would show its corners."""
@@ -64,7 +67,7 @@ class Bins:
     """
 
     log_range = 100
-    """Counts that span more than this factor get a logarithmic axis."""
+    """A prediction that spans more than this factor gets a logarithmic axis."""
 
     numbered = False
     """Whether the axis only counts the bins, which then have no width in any unit."""
@@ -236,7 +239,36 @@ class Bins:
             ax.stairs(heights, self.edges, fill=True, color=colour)
         ax.set_ylim(-reach, reach)
 
-    def set_scale(self, ax: Any, log: bool | None = None, depth: float = 0) -> None:
+    def spans_decades(self, counts: Floats) -> bool:
+        """Say whether a prediction, from one event upwards, spans more than `log_range`."""
+        least = counts[counts > 0].min(initial=np.inf)
+        return bool(counts.max() > self.log_range * max(least, 1))
+
+    def is_steep(self, family: Mapping[str, ChannelFit]) -> bool:
+        """Say whether the counts get a logarithmic axis, given all the channels of the fit."""
+        return self.spans_decades(self.grouped(self.channel.expected))
+
+    def draw_nominal(
+        self, ax: Any, fit: FitResult | None, factor: float | None, base: Floats | float = 0
+    ) -> None:
+        """Draw the nominal signal times `factor` on a `base`; by default, if the fit has none."""
+        if factor is not None and not (isinstance(factor, Real) and 0 <= factor < np.inf):
+            raise InputError(f"signal must be a factor of 0 or more, not {factor!r}")
+        if factor == 0 or (factor is None and has_signal(self.channel)):
+            return
+        known = fit.band if fit and any(each.signals for each in self.channels.values()) else None
+        parts = [known(name, "signal", prefit=True).values for name in self.channels if known]
+        nominal = np.concatenate(parts or [np.zeros(1)])
+        if parts and np.isfinite(nominal).all() and self.grouped(nominal).any():
+            label = "Nominal signal" + (rf" $\times$ {factor:g}" if factor not in (None, 1) else "")
+            style = {"color": SIGNAL, "linestyle": "--", "zorder": 4, "label": label}
+            self.draw_curve(ax, base + (factor or 1) * nominal, 1.8, **style)
+        elif factor:
+            raise InputError("there is no nominal signal to draw in these bins")
+
+    def set_scale(
+        self, ax: Any, family: Mapping[str, ChannelFit], log: bool | None = None, depth: float = 0
+    ) -> None:
         """Fit the vertical axis to the data and the prediction, which goes down to `depth`."""
         if self.points:
             if log:
@@ -249,12 +281,18 @@ class Bins:
         own = self.heights(self.channel.expected)
         shown = np.maximum(own, 0.03 * self.scale)[self.used | (self.blind & (own > 0))]
         least = np.append(shown, data[self.used & (data > 0)]).min(initial=top or 1)
-        if top > self.log_range * max(least, self.scale.min()) if log is None else log:
+        if self.is_steep(family) if log is None else log:
             ax.set_yscale("log")
-            ax.set_ylim(least / 8, 2 * (top or 1))
+            ax.set_ylim(least / 8, 2 * (max(top, ax.dataLim.y1) or 1))
         else:
             bottom = min(depth, data[self.used].min(initial=0))
             ax.set_ylim(1.1 * bottom, 1.07 * max(top, ax.dataLim.y1) or 1)
+
+    def mark(self, frame: Frame, mask: Bools, ink: Any, label: str) -> None:
+        """Shade each stretch of the drawn bins in `mask`."""
+        changes = np.diff(mask, prepend=False, append=False).nonzero()[0]
+        for i, (low, high) in enumerate(self.edges[changes].reshape(-1, 2)):
+            frame.shade(low, high, ink, None if i else label)
 
     def finish(self, frame: Frame, title: str | None = None, *, ylabel: str | None = None) -> Any:
         """Shade what is blind, and finish the frame with the data first in its legend."""
@@ -263,9 +301,7 @@ class Bins:
             margin = 0.05 * np.ptp(self.x) or 0.5
             ax.set_xlim(self.x.min() - margin, self.x.max() + margin)
         else:
-            changes = np.diff(self.blind, prepend=False, append=False).nonzero()[0]
-            for i, (low, high) in enumerate(self.edges[changes].reshape(-1, 2)):
-                frame.shade(low, high, BLIND, None if i else "Blind")
+            self.mark(frame, self.blind, BLIND, "Blind")
             ax.set_xlim(self.edges[0], self.edges[-1])
         if self.numbered:
             count = MaxNLocator(10, integer=True, steps=(1, 2, 5, 10), min_n_ticks=1)
@@ -273,6 +309,6 @@ class Bins:
             ticks = ticks[(ticks >= self.edges[0]) & (ticks < self.edges[-1])]
             lower.set_xticks(ticks + 0.5, [f"{tick:.0f}" for tick in ticks])
             lower.set_xticks([], minor=True)
-        entries = sorted(frame.entries(), key=lambda entry: entry[1] != "Data")
+        entries = sorted(frame.entries(), key=lambda entry: entry[1] not in ("Data", SIMULATED))
         title = self.title if title is None else title
         return frame.finish(self.label, ylabel or self.counted, title, entries=entries)

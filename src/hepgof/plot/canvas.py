@@ -8,7 +8,9 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import mathtext
 from matplotlib.colors import to_hex, to_rgb
+from matplotlib.font_manager import FontProperties
 
+from hepgof.plot import tlatex
 from hepgof.tables import printable
 from hepgof.typesetting import latex_text
 
@@ -26,10 +28,11 @@ COLOURS = (
     "#92dadd",
 )
 INNER_BAND, OUTER_BAND = "#607641", "#f5bb54"
+SIGNAL, BACKGROUND = COLOURS[1], COLOURS[0]
 MARKERS = "osD^vP<X>"
 """One fewer than the colours, so that the shades of one colour differ in shape."""
 
-LONGEST_NAME, LONGEST_LABEL = 48, 120
+LONGEST_NAME, LONGEST_LABEL, LONGEST_FORMULA = 48, 120, 400
 LETTER = 0.58
 """The mean width of a letter, over the size of the font."""
 
@@ -70,28 +73,65 @@ def text(name: object, longest: int = LONGEST_NAME) -> str:
     return " " * plain.startswith("_") + printable(plain).replace("$", r"\$")
 
 
+class Ready(str):
+    """A label that has been escaped, and is drawn as it is."""
+
+
+def symbol(parameter: str) -> Ready:
+    """Return a parameter's name as text, but a signal strength as the Greek letter."""
+    if found := re.fullmatch(r"mu(?:_([A-Za-z0-9]{1,20}))?", parameter):
+        return Ready(rf"$\mu_{{\mathrm{{{found[1]}}}}}$" if found[1] else r"$\mu$")
+    return Ready(text(parameter))
+
+
 def axis_label(label: str) -> str:
-    """Return a histogram's label, which by hist's convention may hold mathematics."""
+    """Return a histogram's label, with mathematics between dollar signs or in ROOT's TLatex.
+
+    One that Matplotlib cannot set is shown as text.
+    """
+    if isinstance(label, Ready):
+        return label
     if re.fullmatch(r"Axis \d+", label):
         return ""  # What hist puts in for no label, and files of format 1 kept.
-    if label.count("$") < 2 or mpl.rcParams["text.usetex"]:
-        return text(label, LONGEST_LABEL)
+    plain, drawn = text(label, LONGEST_LABEL), printable(label)
+    if label.count("$") < 2:
+        if not any(maths for _, maths in tlatex.words(drawn)):
+            return plain
+        drawn = " ".join(maths or word.replace("$", r"\$") for word, maths in tlatex.words(drawn))
+    if mpl.rcParams["text.usetex"] or len(label) > LONGEST_FORMULA:
+        return plain
     try:
-        mathtext.MathTextParser("path").parse(label)
-    except ValueError:
-        return text(label)
-    return label
+        mathtext.MathTextParser("path").parse(drawn)
+    except (ValueError, RecursionError):
+        return plain
+    return drawn
 
 
 def name_rows(ax: Any, names: Iterable[object], share: float = 0.6) -> None:
     """Label rows 0, 1, 2, ... from the top, to fit in a `share` of the figure's height."""
-    labels = [text(name) for name in names]
-    width, height = 72 * ax.figure.bbox.size / ax.figure.dpi
-    longest = max(map(len, labels), default=1)
-    room = min(share * height / max(len(labels), 1), NAMES * width / (LETTER * longest))
-    ax.set_yticks(range(len(labels)), labels, fontsize=min(room, 0.8 * mpl.rcParams["font.size"]))
+    labels = [name if isinstance(name, Ready) else text(name) for name in names]
+    size = min(share * 72 * ax.figure.bbox.height / ax.figure.dpi / max(len(labels), 1), small())
+    ax.set_yticks(range(len(labels)), labels, fontsize=size)
+    widest = max((each.get_window_extent().width for each in ax.get_yticklabels()), default=0)
+    ax.tick_params(axis="y", labelsize=size / max(1, widest / (NAMES * ax.figure.bbox.width)))
     ax.set_yticks([], minor=True)
     ax.set_ylim(len(labels) - 0.5, -0.5)
+
+
+def fit_rows(ax: Any, beside: Iterable[Any] = ()) -> Any:
+    """Shrink the names, and any words `beside` them, to rows that gave room to a legend."""
+    pitch = 72 * ax.bbox.height / ax.figure.dpi / abs(ax.get_ylim()[1] - ax.get_ylim()[0])
+    ax.tick_params(axis="y", labelsize=min(ax.get_yticklabels()[0].get_fontsize(), 0.9 * pitch))
+    for each in beside:
+        # Errors above and below a number take more than a line.
+        each.set_fontsize(min(each.get_fontsize(), 0.7 * pitch))
+    return ax
+
+
+def small() -> float:
+    """Return the size of names and of numbers in a frame: a little below that of the ticks."""
+    ticks = FontProperties(size=mpl.rcParams["ytick.labelsize"]).get_size_in_points()
+    return float(0.8 * max(ticks, mpl.rcParams["font.size"]))
 
 
 def name_columns(
@@ -102,7 +142,7 @@ def name_columns(
     share: float = 0.9,
 ) -> None:
     """Label columns that lie 1 apart from `start` on: level if they fit, or else turned."""
-    labels, size = [text(name) for name in names], min(largest, 0.8 * mpl.rcParams["font.size"])
+    labels, size = [text(name) for name in names], min(largest, small())
     width, height = 72 * ax.figure.bbox.size / ax.figure.dpi
     room, longest = share * width * ax.get_position().width / len(labels), max(map(len, labels))
     style: dict[str, Any] = {"fontsize": min(size, room / (LETTER * longest))}

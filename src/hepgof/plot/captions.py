@@ -6,7 +6,7 @@ TOYS = (
 )
 PVALUES = (
     "The p-value of each test, in total and in each channel. About one in twenty falls to the "
-    "left of the dashed line by chance."
+    "left of the dashed line by chance. An arrow is an upper bound: no toy was as bad."
 )
 STEP = (
     "How much a higher order improves the fit of toys that need no more than the one named. Data "
@@ -105,13 +105,14 @@ CUMULATIVES = (
     "A wide swing shows a shift or a tilt that single bins hide."
 )
 NUISANCES = (
-    "The nuisances that the fit moves most, in units of their constraints. A bar shorter than "
-    "the dark band means that the data constrain that nuisance."
+    "The nuisances that the fit pulls or constrains most, in units of their constraints; those of "
+    "single bins only if pulled far. A bar shorter than the dark band means that the data "
+    "constrain that nuisance."
 )
 RANKING = (
-    "The nuisances that move {parameter} most. Boxes are its shifts when one of them "
-    "is held an error above or below its fitted value: filled for the error after the fit, open "
-    "for that before. Points, on the second axis, are the pulls with their errors."
+    "The nuisances that move {parameter} most. On the left are their pulls, or the values of free "
+    "ones. On the right are the shifts when one is held an error above or below its fitted "
+    "value: filled for the error after the fit, open for that before."
 )
 BREAKDOWN = (
     "The parts of the 68% interval of {parameter}. Statistical, choice and systematic add in "

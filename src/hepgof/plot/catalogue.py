@@ -8,7 +8,9 @@ from typing import Any, Unpack
 
 import matplotlib.style
 import mplhep
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from hepgof.errors import InputError, unknown
 from hepgof.methods.bias.result import BiasStudy
@@ -44,6 +46,9 @@ from hepgof.plot.labels import check
 from hepgof.plot.limit_table import drawings as table_drawings
 from hepgof.plot.ranking import breakdown, ranking
 from hepgof.plot.regions import drawings as region_drawings
+
+PIXELS = 900
+"""The width of a rendered figure."""
 
 
 def figures(result: Any, **options: Unpack[Options]) -> dict[str, Drawing]:
@@ -214,14 +219,19 @@ def read_style(style: str | None) -> Any:
 
 def render(drawing: Callable[..., Any], formats: Sequence[str], style: str | None) -> list[bytes]:
     """Draw a plot away from any screen, and return it in each file format."""
-    with matplotlib.style.context(read_style(style)):
-        figure, contents = Figure(layout="constrained"), []
+    # Layout takes half of the time. With any engine, even "none", each save draws twice.
+    settled = {"figure.autolayout": False, "figure.constrained_layout.use": False}
+    # Without hinting, names are as wide in a PDF as in the picture for which room was made.
+    with matplotlib.style.context([read_style(style), settled, {"text.hinting": "none"}]):
+        dpi = PIXELS / matplotlib.rcParams["figure.figsize"][0]
+        figure, contents = Figure(dpi=dpi, layout=(engine := ConstrainedLayoutEngine())), []
+        FigureCanvasAgg(figure)
         drawing(ax=figure.add_subplot())
+        engine.execute(figure)
+        figure.set_layout_engine(None)
         for kind in formats:
             stream = io.BytesIO()
-            figure.savefig(stream, format=kind, dpi=900 / figure.get_figwidth())
-            # The layout is the slow part, and the same for every format.
-            figure.set_layout_engine("none")
+            figure.savefig(stream, format=kind, dpi=dpi)
             contents.append(stream.getvalue())
     return contents
 

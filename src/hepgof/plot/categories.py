@@ -47,8 +47,7 @@ def weights(fit: FitResult, channels: Mapping[str, ChannelFit]) -> dict[str, flo
             found[name] = s / (s + max(float(b), 0))
     if not found:
         raise InputError(
-            "the weights need a signal, and none of these channels has one: if it is blind or "
-            "fitted at 0, fit with its strength fixed, as in fixed={'mu': 1}"
+            "the weights need a signal, and none of these channels has one, fitted or nominal"
         )
     yields = {name: signals[name].sum() for name in found}
     scale = sum(yields.values()) / sum(found[name] * yields[name] for name in found)

@@ -12,7 +12,7 @@ from hepgof.arrays import Floats, as_floats
 from hepgof.errors import InputError
 from hepgof.methods.contours.outlines import Outline
 from hepgof.methods.contours.result import ContourResult
-from hepgof.plot.canvas import axis_label, colour, text
+from hepgof.plot.canvas import colour, symbol, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 
@@ -47,7 +47,7 @@ def contour(
     """
     results, marks = _named(result), _references(reference)
     first = next(iter(results.values()))
-    ax = (frame := Frame(ax, labels)).ax
+    ax = (frame := Frame(ax, labels, results)).ax
     levels = sorted({each.cl for own in results.values() for each in own.outlines})
     styles, entries = dict(zip(levels, cycle(STYLES))), []
     for i, (name, own) in enumerate(results.items()):
@@ -71,7 +71,7 @@ def contour(
     approximate = any(own.reason and own.method != "toys" for own in results.values())
     title = text("Approximate: no toys") if approximate else None
     x, y = first.parameters
-    return frame.finish(x, axis_label(y), title, entries=entries)
+    return frame.finish(symbol(x), symbol(y), title, entries=entries)
 
 
 def _named(result: ContourResult | Mapping[str, ContourResult]) -> dict[str, ContourResult]:

@@ -11,12 +11,15 @@ from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
 from hepgof.methods.gof.result import GofResult
 from hepgof.methods.search.significance import Significance
+from hepgof.methods.search.wording import pvalue_text, unreached
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.families import Order
 from hepgof.methods.selection.orders import Selection
-from hepgof.plot.canvas import colour, marker, name_rows, pen, text
+from hepgof.plot.canvas import colour, fit_rows, marker, name_rows, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
+from hepgof.plot.wording import equals
+from hepgof.toys.pvalues import upper_bound
 
 MOST_CHANNELS = 50
 
@@ -25,14 +28,13 @@ FAR = 2
 
 
 def _toys(
-    ax: Any,
-    labels: Labels,
+    frame: Frame,
     samples: Mapping[str, Floats],
     observed: Any,
-    pvalue: Any,
+    pvalue: str | None,
     label: str,
     *,
-    bound: bool = False,
+    tail: float | None = None,
     weights: Mapping[str, Floats] = {},
     outlined: str | None = None,
     log: bool = False,
@@ -40,10 +42,10 @@ def _toys(
     finite = np.concatenate([each[np.isfinite(each)] for each in samples.values()])
     if not finite.size:
         raise InputError("there are no toys to draw")
-    frame, edges = Frame(ax, labels), np.histogram_bin_edges(finite, 40)
+    edges = np.histogram_bin_edges(finite, 40)
     ax, top, width = frame.ax, 0.0, 1.6 * pen(frame.ax)
     # Probabilities go down to below the tail.
-    bottom = max(min(1e-4, (pvalue or 1e-9) / 100), 1e-100) if weights else 0.5 * log
+    bottom = max(min(1e-4, (tail or 1e-9) / 100), 1e-100) if weights else 0.5 * log
     for i, (name, values) in enumerate(samples.items()):
         counts = np.histogram(values, edges, weights=weights.get(name))[0]
         style: dict[str, Any] = {"fill": True, "alpha": 0.6}
@@ -56,7 +58,7 @@ def _toys(
         ax.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=(1, 2, 5, 10)))
     low, high, span = edges[0], edges[-1], np.ptp(edges)
     if observed is not None:
-        name = "Data" + ("" if pvalue is None else f", p {'<' if bound else '='} {pvalue:.2g}")
+        name = "Data" + (f", {equals(pvalue)}" if pvalue else "")
         style = {"color": "black", "linewidth": width, "label": name}
         if low - FAR * span <= observed <= high + FAR * span:
             ax.plot([observed] * 2, [bottom, top], **style)
@@ -115,11 +117,10 @@ def gof(
         raise unknown("test", name, tests)
     found = tests[name]
     return _toys(
-        ax,
-        labels,
+        Frame(ax, labels, result),
         {"Toys": found.samples},
         found.statistic,
-        found.pvalue,
+        found.pvalue_text,
         f"{text(name)} statistic",
     )
 
@@ -137,27 +138,39 @@ def pvalues(result: GofResult, *, ax: Any = None, **labels: Unpack[Labels]) -> A
     if not result.toys:
         raise InputError("there are no toys to draw")
 
-    ax, worst = (frame := Frame(ax, labels)).ax, set(result.worst_channels()[:MOST_CHANNELS])
+    ax, worst = (
+        (frame := Frame(ax, labels, result)).ax,
+        set(result.worst_channels()[:MOST_CHANNELS]),
+    )
     rows = [
         ("all channels", result.tests),
         *((c, t) for c, t in result.channels.items() if c in worst),
     ]
     size = pen(ax) * min(6, 150 / len(rows))
-    for i, name in enumerate(each for each, test in result.tests.items() if test.pvalue):
-        found = [tests[name].pvalue or np.nan for _, tests in rows]
-        ax.plot(
-            found, range(len(rows)), marker(i), color=colour(i), markersize=size, label=text(name)
-        )
+    shown = [name for name, test in result.tests.items() if test.pvalue]
+    for i, name in enumerate(shown):
+        own = [tests[name] for _, tests in rows]
+        found = np.array([each.pvalue or np.nan for each in own])
+        bounds = np.array([unreached(each) for each in own])
+        # Each test has its own height in a row, so that equal values do not hide each other.
+        y = np.arange(len(rows)) + 0.6 * (i - (len(shown) - 1) / 2) / len(shown)
+        style = {"color": colour(i), "markersize": size, "linestyle": "none"}
+        ax.plot(np.where(bounds, np.nan, found), y, marker=marker(i), label=text(name), **style)
+        if bounds.any():
+            style["markersize"] = 2 * size
+            most = [upper_bound(each.samples.size) for each in own if unreached(each)]
+            ax.plot(most, y[bounds], marker=r"$\leftarrow$", **style)
     ax.plot([0.05] * 2, [-0.5, len(rows) - 0.5], color="grey", linestyle="--", label="0.05")
     ax.grid(axis="y", color="0.9", linestyle="-", linewidth=0.5)
     ax.set_axisbelow(True)
     ax.set_xscale("log")
     ax.set_xlim(min(0.5 / result.toys, 0.01), 1.3)
-    name_rows(ax, (name for name, _ in rows))
+    blind = {name for name, each in result.fit.channels.items() if not each.used.any()}
+    name_rows(ax, (name + " (blind)" * (name in blind) for name, _ in rows))
     # In a box, or its markers would pass for p-values of the rows behind it.
     frame.finish("p-value", "").get_legend().set_frame_on(True)
     ax.get_legend().get_frame().set(alpha=1, edgecolor="0.6")
-    return ax
+    return fit_rows(ax)
 
 
 def step(
@@ -180,7 +193,8 @@ def step(
     label = "Fisher's F" if result.rule == "fisher" else "Drop in deviance"
     samples = {f"Toys from {text(found.label)}": found.step.samples}
     label += " to a higher order"
-    return _toys(ax, labels, samples, found.step.statistic, found.step_pvalue, label, log=True)
+    pvalue = None if found.step_pvalue is None else result.quote(found.step)
+    return _toys(Frame(ax, labels, result), samples, found.step.statistic, pvalue, label, log=True)
 
 
 def comparison(result: Comparison, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
@@ -196,9 +210,8 @@ def comparison(result: Comparison, *, ax: Any = None, **labels: Unpack[Labels]) 
     ('Deviance, null - alternative', 'Toys')
     """
     samples = {"Null": result.null_samples, "Alternative": result.alternative_samples}
-    return _toys(
-        ax, labels, samples, result.statistic, result.pvalue, "Deviance, null - alternative"
-    )
+    frame, pvalue = Frame(ax, labels, result), pvalue_text(result) if result.pvalue else None
+    return _toys(frame, samples, result.statistic, pvalue, "Deviance, null - alternative")
 
 
 def significance(result: Significance, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
@@ -226,13 +239,12 @@ def significance(result: Significance, *, ax: Any = None, **labels: Unpack[Label
     if signal.size:
         samples[outlined] = signal
     return _toys(
-        ax,
-        labels,
+        Frame(ax, labels, result),
         samples,
         observed,
-        pvalue,
+        None if pvalue is None else "< " * bound + f"{pvalue:.2g}",
         "$q_0$",
-        bound=bound,
+        tail=pvalue,
         weights=weights,
         outlined=outlined,
         log=True,

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator, ScalarFormatter
 
-from hepgof.plot.canvas import axis_label, pen
-from hepgof.plot.labels import Labels, check, stamp, with_unit
+from hepgof.plot.canvas import axis_label, pen, small
+from hepgof.plot.labels import OF_EXPERIMENT, Labels, Stamp, check, with_unit
 from hepgof.plot.room import make_room
+from hepgof.plot.wording import is_asimov
 
 PLAIN = 1e-3, 1e6
 """Axes that end between these have their numbers written out."""
@@ -36,18 +37,20 @@ class Ticks(ScalarFormatter):
 class Frame:
     """The axes of one plot, and what the caller asked to have written on them.
 
-    A plot takes ``ax=None, **labels: Unpack[Labels]``, starts with ``frame = Frame(ax, labels)``,
-    draws on ``frame.ax``, sets the limits that its data need, and returns ``frame.finish(...)``.
+    A plot takes ``ax=None, **labels: Unpack[Labels]``, starts with ``Frame(ax, labels, result)``,
+    draws on its ``ax``, sets the limits that the data need, and returns ``frame.finish(...)``.
+    The figure of a result from Asimov data says so, whatever its title.
     """
 
-    def __init__(self, ax: Any, labels: Labels) -> None:
+    def __init__(self, ax: Any, labels: Labels, result: Any = None) -> None:
         check(labels)
         if ax is None:
             import matplotlib.pyplot as plt
 
             ax = plt.subplots(layout="constrained")[1]
         self.ax = self.lower = ax
-        self.labels = labels
+        self.labels, self.asimov = labels, is_asimov(result)
+        self.shaded: list[Any] = []
 
     def panel(self, label: str, level: float | None = None) -> Any:
         """Split a lower panel off the axes, with a line at any `level`, and return it."""
@@ -68,9 +71,10 @@ class Frame:
     def shade(self, low: float, high: float, colour: Any, label: str | None = None) -> None:
         """Shade a stretch of the horizontal axis, behind all else in each panel."""
         for ax in dict.fromkeys([self.ax, self.lower]):
-            ax.axvspan(
+            span = ax.axvspan(
                 low, high, facecolor=colour, edgecolor="0.8", linewidth=0.5, zorder=0, label=label
             )
+            self.shaded += [span] * (ax is self.ax)
 
     def entries(self) -> list[tuple[Any, str]]:
         """Return the handle and the name of all that was drawn with a ``label``."""
@@ -106,27 +110,30 @@ class Frame:
         entries
             The legend's handles and names; by default, all that was drawn with a ``label``.
         full
-            The frame has no room to spare, as in a map: the experiment's label and the `title`
-            go above it, and no legend is added. Otherwise its top rises to make room for them.
+            The frame has no room to spare, as in a map: the `title` goes above it, under the
+            experiment's label, and no legend is added. Otherwise its top rises to make room.
         """
         ax, lower, given = self.ax, self.lower, self.labels.get("ylabel")
         lower.set_xlabel(self.horizontal(x)[0])
         ax.set_ylabel(y if given is None else axis_label(given))
         if (given := self.labels.get("title")) is not None:
             title = "\n".join(map(axis_label, given.splitlines()))
+        title = "\n".join(["Asimov data"] * self.asimov + (title or "").splitlines())
         for axis in (lower.xaxis, ax.yaxis, lower.yaxis):
             if type(axis.get_major_formatter()) is ScalarFormatter:
                 axis.set_major_formatter(Ticks())
+        lift = _head(ax, title) if full and title else 0
+        stamped = any(self.labels.get(key) is not None for key in OF_EXPERIMENT)
+        stamp = Stamp(ax, self.labels, above=full, lift=lift) if stamped else None
         self._lay_out()
         _thin(lower.xaxis)
-        words = stamp(ax, self.labels, above=full)
+        words = stamp.place() if stamp else []
         if full:
-            _head(ax, words, title)
+            excess = ax.title.get_window_extent().width / ax.bbox.width
+            ax.title.set_fontsize(ax.title.get_fontsize() / min(max(excess, 1), 2))
             return ax
         entries = self.entries() if entries is None else entries
-        if words:
-            self._lay_out()
-        make_room(ax, words, entries if entries or title else None, title or "")
+        make_room(ax, words, entries if entries or title else None, title, self.shaded)
         return ax
 
     def _lay_out(self) -> None:
@@ -134,6 +141,8 @@ class Frame:
         figure = self.ax.figure.figure
         if engine := figure.get_layout_engine():
             engine.execute(figure)
+        for inset in self.ax.child_axes:
+            inset.apply_aspect(inset.get_axes_locator()(inset, None))
         for ax in {self.ax, self.lower}:
             frame, across, up = (
                 each.get_window_extent() for each in (ax, ax.xaxis.label, ax.yaxis.label)
@@ -158,9 +167,7 @@ def _thin(axis: Any) -> None:
         locator.set_params(nbins=count)
 
 
-def _head(ax: Any, words: Sequence[Any], title: str | None) -> None:
-    """Put a title above the frame and the experiment's label."""
-    if title:
-        top = max((each.get_window_extent().y1 for each in words), default=ax.bbox.y1)
-        pad = 6 + (top - ax.bbox.y1) * 72 / ax.figure.dpi
-        ax.set_title(title, fontsize="small", pad=pad)
+def _head(ax: Any, title: str) -> float:
+    """Put a title right above the frame, and return the height that it takes, in points."""
+    ax.set_title(", ".join(title.splitlines()), fontsize=small(), y=1, pad=0.45 * small())
+    return 1.5 * small()

@@ -8,10 +8,9 @@ from matplotlib.patches import Rectangle
 
 from hepgof.errors import InputError
 from hepgof.methods.selection.orders import Selection, Step
-from hepgof.plot.canvas import colour, text
+from hepgof.plot.canvas import Ready, axis_label, colour, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
-from hepgof.tables import number
 
 CELL = 0.66
 """The side of an order's box, which leaves room for the arrows between the boxes."""
@@ -40,36 +39,43 @@ def order_grid(result: Selection, *, ax: Any = None, **labels: Unpack[Labels]) -
     """
     if not on_grid(result):
         raise InputError("a grid needs orders in two variables; for one, use plot.orders")
-    ax, taken = (frame := Frame(ax, labels)).ax, set(itertools.pairwise(result.path))
+    ax, taken = (frame := Frame(ax, labels, result)).ax, set(itertools.pairwise(result.path))
     columns, rows = np.max([step.order for step in result.steps], axis=0) + 1
     # In points: a box is then wide enough for 11 characters, and high enough for 3 lines.
     width, height = ax.get_position().size * ax.figure.get_size_inches() * 72
     size = min(width / columns / 10.5, height / rows / 6, height / 25)
     for step in result.steps:
-        _box(ax, step, size, chosen=step is result.chosen)
+        _box(ax, step, text(result.quote(step.gof)), size, chosen=step is result.chosen)
         for branch in step.branches:
             start, end = np.array(step.order), np.array(branch.order)
             bold = (step.order, branch.order) in taken
             if bold or (end - start).sum() == 1:
-                _arrow(ax, start, end, number(branch.test.pvalue, 2), size, bold=bold)
+                _arrow(ax, start, end, text(result.quote(branch.test)), size, bold=bold)
     ax.set(xlim=(-0.5, columns - 0.5), ylim=(-0.5, rows - 0.5))
     ax.set(xticks=range(columns))
     ax.set(yticks=range(rows))
     ax.minorticks_off()
     outcome = f"{text(result.chosen.label)} is chosen" if result.chosen else "No order is chosen"
     outcome += ", and fits poorly" * result.poor_fit
-    return frame.finish(
-        "Order in the first variable", "Order in the second variable", outcome, full=True
-    )
+    x, y = (Ready(f"Order in {name}") for name in _variables(result))
+    return frame.finish(x, y, outcome, full=True)
 
 
-def _box(ax: Any, step: Step, size: float, *, chosen: bool) -> None:
+def _variables(result: Selection) -> list[str]:
+    """Name the two variables by the axes of the data, if those say which they are."""
+    fits = (step.fit.channels.values() for step in result.steps if step.fit)
+    axes = next((each.axes for own in fits for each in own if len(each.axes) == 2), ())
+    names = [axis_label(axis.label.partition(" [")[0]) for axis in axes]
+    return names if names and all(names) else ["the first variable", "the second variable"]
+
+
+def _box(ax: Any, step: Step, pvalue: str, size: float, *, chosen: bool) -> None:
     x, y = np.array(step.order)
     fill = (colour(0), 0.45) if chosen else "0.92"
     ax.add_patch(Rectangle((x - CELL / 2, y - CELL / 2), CELL, CELL, facecolor=fill))
     words = "no fit" if step.deviance is None else f"{step.deviance:.1f} / {step.ndof}"
     if step.gof_pvalue is not None:
-        words += f"\nfit p {step.gof_pvalue:.2g}"
+        words += f"\nfit p {pvalue}"
     ax.text(x, y, words, ha="center", va="center", size=size)
 
 

@@ -2,7 +2,9 @@
 
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from numbers import Real
 from typing import Any, TypedDict
 
@@ -32,7 +34,7 @@ class Labels(TypedDict, total=False):
         axis's label holds in square brackets.
     xlabel, ylabel, title
         In place of the plot's own; the title heads the legend, or a map.
-        They may hold mathematics between dollar signs.
+        They may hold mathematics between dollar signs, or ROOT's TLatex.
 
     Examples
     --------
@@ -94,59 +96,78 @@ def with_unit(label: str, unit: str | None) -> tuple[str, str]:
     return axis_label(label), axis_label(own[1] if own else unit or "")
 
 
-def stamp(ax: Any, labels: Labels, *, above: bool) -> list[Any]:
-    """Write the experiment's label where it belongs, or else `above` the frame.
+@contextmanager
+def _hidden(figure: Any) -> Iterator[None]:
+    visible = figure.get_visible()
+    figure.set_visible(False)
+    try:
+        yield
+    finally:
+        figure.set_visible(visible)
+
+
+class Stamp:
+    """The experiment's label, where it belongs or else `above` the frame.
 
     mplhep places the parts in fractions of the frame, so they collide once a layout has
     resized it. Here they keep their distances in points, and shrink to fit a narrow frame.
     """
-    if all(labels.get(key) is None for key in OF_EXPERIMENT):
-        return []
-    name = labels.get("experiment") or ""
-    known = name.lower() in EXPERIMENTS
-    write = getattr(mplhep, name.lower()).label if known else mplhep.label.exp_label
-    ticks = FontProperties(size=mpl.rcParams["ytick.labelsize"]).get_size_in_points()
-    size = max(ticks, mpl.rcParams["font.size"])
-    first, status, amounts, _ = write(
-        ax=ax,
-        text=text(labels.get("status") or ""),
-        data=True,
-        lumi=_amount("lumi", labels.get("lumi")),
-        com=_amount("energy", labels.get("energy")),
-        rlabel=None,
-        fontsize=size,
-        scilocator_adjust=False,
-        **({} if known else {"exp": text(name)}),
-    )
-    parts = [each for each in (first, status, amounts) if each is not None]
-    inside = first.get_position()[1] < 1 and not above
-    stacked = amounts is not None and amounts.get_horizontalalignment() == "left"
 
-    if stacked:
-        # mplhep slants only the luminosity's digits, and its fonts have no tall root sign.
-        amounts.set_fontstyle("normal")
-        if amounts.get_math_fontfamily() == "custom":
-            amounts.set_math_fontfamily("stixsans")
+    def __init__(self, ax: Any, labels: Labels, *, above: bool, lift: float = 0) -> None:
+        name = labels.get("experiment") or ""
+        known = name.lower() in EXPERIMENTS
+        write = getattr(mplhep, name.lower()).label if known else mplhep.label.exp_label
+        ticks = FontProperties(size=mpl.rcParams["ytick.labelsize"]).get_size_in_points()
+        self.ax, self.lift, self.size = ax, lift, max(ticks, mpl.rcParams["font.size"])
+        write = partial(
+            write,
+            ax=ax,
+            text=text(labels.get("status") or ""),
+            data=True,
+            lumi=_amount("lumi", labels.get("lumi")),
+            com=_amount("energy", labels.get("energy")),
+            rlabel=None,
+            fontsize=self.size,
+            scilocator_adjust=False,
+            **({} if known else {"exp": text(name)}),
+        )
+        # mplhep draws the whole figure to place the status, which takes a third of a plot's time.
+        with _hidden(ax.figure.figure):
+            self.name, self.status, self.amounts, _ = write()
+        parts = (self.name, self.status, amounts := self.amounts)
+        self.sizes = {part: part.get_fontsize() for part in parts if part and part.get_text()}
+        self.inside = self.name.get_position()[1] < 1 and not above
+        self.stacked = amounts is not None and amounts.get_horizontalalignment() == "left"
+        if self.stacked:
+            # mplhep slants only the luminosity's digits, and its fonts have no tall root sign.
+            amounts.set_fontstyle("normal")
+            if amounts.get_math_fontfamily() == "custom":
+                amounts.set_math_fontfamily("stixsans")
+        self.widths = [self._width(part) if part in self.sizes else 0 for part in parts]
+        self.place()
 
-    def width(part: Any) -> float:
-        return float(part.get_window_extent().width * 72 / ax.figure.dpi)
+    def _width(self, part: Any) -> float:
+        return float(part.get_window_extent().width * 72 / self.ax.figure.dpi)
 
-    widths = [width(first) + width(status), width(amounts) if amounts else 0]
-    needed = (max(widths) if stacked else sum(widths)) + 2 * size
-    scale = min(1, width(ax) / needed)
-    for part in parts:
-        part.set_fontsize(scale * part.get_fontsize())
-    size *= scale
+    def place(self) -> list[Any]:
+        """Fit the parts to the frame as it now is, and return them."""
+        ax, (name, status, amounts), stacked = self.ax, self.widths, self.stacked
+        needed = max(name + status, amounts) if stacked else name + status + amounts
+        scale = min(1, self._width(ax) / (needed + 2 * self.size))
+        for part, own in self.sizes.items():
+            part.set_fontsize(scale * own)
+        size = scale * self.size
 
-    def pin(part: Any, corner: int, x: float, y: float) -> None:
-        shifted = offset_copy(ax.transAxes, ax.figure.figure, x, y, "points")
-        part.set(position=(corner, 1), transform=shifted, va="baseline")
+        def pin(part: Any, corner: int, x: float, y: float) -> None:
+            shifted = offset_copy(ax.transAxes, ax.figure.figure, x, y + self.lift, "points")
+            part.set(position=(corner, 1), transform=shifted, va="baseline")
 
-    left, line = (1.1 * size, -2 * size) if inside else (0, (1.9 if stacked else 0.35) * size)
-    pin(first, 0, left, line)
-    pin(status, 0, left + (width(first) + 0.35 * size) * bool(name), line)
-    if stacked:
-        pin(amounts, 0, left, line - 1.3 * size)
-    elif amounts:
-        pin(amounts, 1, 0, 0.35 * size)
-    return [part for part in parts if part.get_text()]
+        above = 0, (1.9 if stacked else 0.35) * size
+        left, line = (1.1 * size, -2 * size) if self.inside else above
+        pin(self.name, 0, left, line)
+        pin(self.status, 0, left + (scale * name + 0.35 * size) * bool(name), line)
+        if stacked:
+            pin(self.amounts, 0, left, line - 1.3 * size)
+        elif self.amounts:
+            pin(self.amounts, 1, 0, 0.35 * size)
+        return [*self.sizes]

@@ -1,7 +1,6 @@
 """The samples of a prediction, sorted into the layers of a stack."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,31 +32,29 @@ class Layer(NamedTuple):
     heights: Floats
 
 
-def layers(bins: Bins, every: Mapping[str, ChannelFit], names: Mapping[str, str]) -> list[Layer]:
+def layers(bins: Bins, family: Mapping[str, ChannelFit], names: Mapping[str, str]) -> list[Layer]:
     """Split a prediction from the bottom up: the smallest background first, and signals last.
 
-    Colours follow the sizes in `every` channel together, so a sample keeps its own throughout.
+    Colours follow the names in all the channels of the `family`, which no fit changes, so a
+    sample keeps its own in every figure of a model.
     """
     if not isinstance(names, Mapping) or not all(isinstance(x, str) for x in names.values()):
         raise InputError(f"samples must map names to labels, not {names!r}")
-    known = {sample: None for each in every.values() for sample in each.samples or ()}
+    known = {sample: None for each in family.values() for sample in each.samples or ()}
     for name in names:
         if name not in known:
             raise unknown("sample", name, known)
-    parts = {name: _parts(channel, names) for name, channel in every.items()}
-    sizes: Counter[Key] = Counter()
-    for own in parts.values():
-        sizes.update({key: abs(values).sum() for key, values in own.items()})
+    parts = [_parts(each, names) for each in bins.channels.values()]
     heights = {}
-    for key, _ in sizes.most_common():
-        flat = [parts[n].get(key, 0 * each.expected) for n, each in bins.channels.items()]
-        heights[key] = bins.heights(np.concatenate(flat))
+    for key in {key: None for own in parts for key in own}:
+        pairs = zip(parts, bins.channels.values(), strict=True)
+        heights[key] = bins.heights(np.concatenate([p.get(key, 0 * c.expected) for p, c in pairs]))
     # What is left of a difference of equal numbers is no layer.
     least = 1e-9 * abs(sum(heights.values(), np.zeros(1))).max()
     found = []
     for signal, most in ((False, MOST_BACKGROUNDS), (True, MOST_SIGNALS)):
-        ranked = [key for key in heights if key[1] == signal]
-        shown = [key for key in ranked if abs(heights[key]).max() > least]
+        ranked = _labels(family, names, signal)
+        shown = [key for key in heights if key[1] == signal and abs(heights[key]).max() > least]
         shown.sort(key=lambda key: abs(heights[key]).sum())
         if len(shown) > most:
             rest = shown if signal else shown[: 1 - most]
@@ -72,17 +69,31 @@ def layers(bins: Bins, every: Mapping[str, ChannelFit], names: Mapping[str, str]
     return found
 
 
-def _parts(channel: ChannelFit, names: Mapping[str, str]) -> dict[Key, Floats]:
-    """Return a channel's samples, with those that share a label added up."""
+def _samples(channel: ChannelFit, names: Mapping[str, str]) -> Iterator[tuple[str, Key, Floats]]:
+    """Yield the name, the layer and the prediction of each of a channel's samples."""
     if channel.samples is None:
-        background, signal = map(channel.counts, (Whole.BACKGROUND, Whole.SIGNAL))
-        return {("Background", False): background, ("Signal", True): signal}
+        yield NAME, ("Background", False), channel.counts(Whole.BACKGROUND)
+        yield "signal", ("Signal", True), channel.counts(Whole.SIGNAL)
+        return
     usual = {NAME: "Known" if ESTIMATED in channel.samples else "Background"}
     usual |= {ESTIMATED: "Data-driven", "signal": "Signal"}
-    found: dict[Key, Floats] = {}
     for name, values in channel.samples.items():
         label = axis_label(names[name]) if name in names else usual.get(name) or text(name)
-        key = label, name in channel.signals
+        yield name, (label, name in channel.signals), values
+
+
+def _labels(family: Mapping[str, ChannelFit], names: Mapping[str, str], signal: bool) -> list[Key]:
+    """Return the layer of each signal or background, in the order of the samples' names."""
+    found = {(n, key) for each in family.values() for n, key, _ in _samples(each, names)}
+    # A data-driven background is the bulk, and gets the colour of a single one.
+    ordered = sorted(found, key=lambda pair: (pair[0] != ESTIMATED, pair))
+    return [key for _, key in ordered if key[1] == signal]
+
+
+def _parts(channel: ChannelFit, names: Mapping[str, str]) -> dict[Key, Floats]:
+    """Return a channel's samples, with those that share a label added up."""
+    found: dict[Key, Floats] = {}
+    for _, key, values in _samples(channel, names):
         found[key] = found.get(key, 0) + values
     return found
 

@@ -14,10 +14,10 @@ from matplotlib.tri import Triangulation
 from hepgof.arrays import Floats
 from hepgof.errors import InputError
 from hepgof.methods.search.limit_table import LimitTable
-from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour, name_rows, text
+from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour, fit_rows, name_rows, pen, symbol
 from hepgof.plot.drawing import OBSERVABLE, Drawing
 from hepgof.plot.frame import Frame
-from hepgof.plot.inference import limit_bands
+from hepgof.plot.inference import AtMass, limit_bands, limit_on
 from hepgof.plot.labels import Labels, with_unit
 
 MOST_ROWS = 60
@@ -43,12 +43,25 @@ _LINES: list[tuple[str, tuple[int, ...], dict[str, Any]]] = [
 ]
 
 
-def limit_table(result: LimitTable, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
-    """Draw the limits of `upper_limits`, in the way that suits the values of its models.
+def limit_table(
+    result: LimitTable,
+    *,
+    cross_section: AtMass = None,
+    theory: AtMass = None,
+    log: bool | None = None,
+    ax: Any = None,
+    **labels: Unpack[Labels],
+) -> Any:
+    r"""Draw the limits of `upper_limits`, in the way that suits the values of its models.
 
     Over one mass they are bands, and over two a map with the exclusion contours. Those are
     where the logarithm of a limit, taken as linear on the Delaunay triangles of the models,
     is 0. Any other models get a row each. Those that failed are marked.
+
+    Parameters
+    ----------
+    cross_section, theory, log
+        As for `limits`. The first two need models over one mass, and a map takes none.
 
     Examples
     --------
@@ -59,25 +72,30 @@ def limit_table(result: LimitTable, *, ax: Any = None, **labels: Unpack[Labels])
     ... }
     >>> ax = hepgof.plot.limit_table(hepgof.upper_limits(models, toys=0), unit="GeV")
     >>> ax.get_xlabel(), ax.get_ylabel()
-    ('mass [GeV]', '95% CL limit on mu')
+    ('mass [GeV]', '95% CL limit on $\\mu$')
     """
     names, places = _coordinates(result)
     if not names and len(result.rows) > MOST_ROWS:
         raise InputError(f"{len(result.rows)} models on neither a line nor a plane cannot be drawn")
-    frame = Frame(ax, labels)
+    if len(names) != 1 and (cross_section is not None or theory is not None):
+        raise InputError("cross_section and theory need models that differ in one mass")
+    if len(names) == 2 and log is not None:
+        raise InputError("log does not apply to a map, whose colours are always logarithmic")
+    frame = Frame(ax, labels, result)
     if len(names) == 2:
         return _plane(frame, result, names, places)
     if not names:
-        return _rows(frame, result)
+        return _rows(frame, result, log)
     order = np.argsort(places[:, 0])
     masses, limits = places[order, 0], [result.rows[i].limit for i in order]
-    limit_bands(frame.ax, masses, limits)
-    frame.ax.axhline(1, color=colour(1), linewidth=1)
+    label = limit_bands(frame.ax, masses, limits, cross_section, theory, log)
+    if cross_section is None and theory is None:
+        frame.ax.axhline(1, color=colour(1), linewidth=1, label=f"{symbol(result.parameter)} = 1")
     if failed := [mass for mass, limit in zip(masses, limits, strict=True) if limit is None]:
         along = frame.ax.get_xaxis_transform()
         style = {"color": colour(1), "clip_on": False, "label": "Failed"}
         frame.ax.plot(failed, [0.03] * len(failed), "x", transform=along, **style)
-    return frame.finish(names[0], text(_quantity(result)))
+    return frame.finish(names[0], label)
 
 
 def drawings(result: LimitTable) -> Iterator[tuple[str, Drawing]]:
@@ -123,7 +141,7 @@ def _limits(result: LimitTable) -> Floats:
 
 
 def _quantity(result: LimitTable) -> str:
-    return f"{100 * result.cl:.4g}% CL limit on {result.parameter}"
+    return limit_on(result.cl, symbol(result.parameter))
 
 
 def _plane(frame: Frame, result: LimitTable, names: list[str], places: Floats) -> Any:
@@ -147,7 +165,7 @@ def _plane(frame: Frame, result: LimitTable, names: list[str], places: Floats) -
     ax.tricontourf(mesh, logs, levels, cmap=_SHADES, vmin=levels[0], vmax=levels[-1])
     scale = ScalarMappable(LogNorm(1 / reach, reach), _SHADES)
     ticks = LogLocator(subs=(1, 2, 5) if reach < 20 else (1,))
-    frame.colourbar(scale, text("Expected " * bool(blind) + _quantity(result)), ticks=ticks)
+    frame.colourbar(scale, "Expected " * bool(blind) + _quantity(result), ticks=ticks)
     bar: Any = scale.colorbar
     bar.formatter = StrMethodFormatter("{x:g}")
     bar.minorformatter = NullFormatter()
@@ -171,7 +189,7 @@ def _plane(frame: Frame, result: LimitTable, names: list[str], places: Floats) -
     return frame.finish(names[0], with_unit(names[1], unit)[0], entries=entries)
 
 
-def _rows(frame: Frame, result: LimitTable) -> Any:
+def _rows(frame: Frame, result: LimitTable, log: bool | None) -> Any:
     ax, limits, y = frame.ax, _limits(result), np.arange(len(result.rows))
     finite = limits[np.isfinite(limits)]
     top = finite.max(initial=1)
@@ -181,11 +199,20 @@ def _rows(frame: Frame, result: LimitTable) -> Any:
         ax.barh(y, width, 0.7, limits[:, low], color=shade, label=label)
     ax.vlines(limits[:, 3], y - 0.35, y + 0.35, color="black", linestyle="--", label="Expected")
     if not np.isnan(limits[:, 0]).all():
-        ax.plot(limits[:, 0], y, "o", color="black", label="Observed")
-    ax.axvline(1, color=colour(1), linewidth=1)
-    if top > 30 * (least := finite.min(initial=1)):
+        ax.plot(
+            limits[:, 0],
+            y,
+            "o",
+            color="black",
+            markersize=pen(ax) * min(5, 120 / y.size),
+            label="Observed",
+        )
+    ax.vlines(1, -0.5, y.size - 0.5, color=colour(1), label=f"{symbol(result.parameter)} = 1")
+    least = finite.min(initial=1)
+    if top > 30 * least if log is None else log:
         ax.set(xscale="log", xlim=(least / 2, 2 * top))
     else:
         ax.set_xlim(0, 1.1 * top)
+    ax.tick_params(axis="y", length=0)
     name_rows(ax, (row.name + " (failed)" * (row.limit is None) for row in result.rows))
-    return frame.finish(_quantity(result), "")
+    return fit_rows(frame.finish(_quantity(result), ""))

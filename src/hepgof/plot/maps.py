@@ -28,7 +28,7 @@ def factor(
 ) -> Any:
     """Draw the fitted transfer factor: a map over two axes, or steps over one.
 
-    Blind bins are grey, and those that are not valid are left empty.
+    It carries on through the blind bins. Those that are not valid are left empty.
 
     Parameters
     ----------
@@ -52,9 +52,12 @@ def factor(
         raise InputError(f"channel {name!r} has no transfer factor")
     if len(found.axes) > 1:
         _require_plane(name, found)
-        return _map(Frame(ax, labels), name, found, found.factor, "Transfer factor", cmap="viridis")
-    view, ax = View(channels, name), (frame := Frame(ax, labels)).ax
-    values = np.where(found.used, found.factor, np.nan)
+        whole = replace(found, used=found.used | found.blind, blind=np.zeros_like(found.blind))
+        return _map(
+            Frame(ax, labels, result), name, whole, found.factor, "Transfer factor", cmap="viridis"
+        )
+    view, ax = View(channels, name), (frame := Frame(ax, labels, result)).ax
+    values = np.where(found.used | found.blind, found.factor, np.nan)
     ax.stairs(values, view.edges, baseline=None, color=colour(0), linewidth=2 * pen(ax))
     return view.finish(frame, ylabel="Transfer factor")
 
@@ -85,7 +88,7 @@ def residuals(
     """
     name, found = pick_channel(fit_of(result).channels, channel)
     _require_plane(name, found)
-    tested, frame = isinstance(result, GofResult), Frame(ax, labels)
+    tested, frame = isinstance(result, GofResult), Frame(ax, labels, result)
     cells, values = _merged(name, found, rebin)
     if tested and values.size == found.used.size:
         values = result.residuals[name]

@@ -74,7 +74,7 @@ def correlations(
     kept = _strongest(matrix, first, threshold, most or (len(names) if named else 20))
     if len(kept) < 2:
         raise InputError("fewer than two parameters are left to correlate")
-    frame, shown = Frame(ax, labels), [names[i] for i in kept]
+    frame, shown = Frame(ax, labels, result), [names[i] for i in kept]
     draw_matrix(frame, matrix[np.ix_(kept, kept)], shown, shown, "Correlation")
     title = f"{len(kept)} most correlated of {len(names)}" if len(kept) < len(names) else None
     return write_cells(frame.finish("", "", title, full=True))

@@ -15,19 +15,19 @@ from hepgof.methods.regions.validated import Validation
 from hepgof.methods.search.wording import toy_text
 from hepgof.plot.binning import Rebin
 from hepgof.plot.bins import WINDOW, Bins
-from hepgof.plot.canvas import colour, name_columns, name_rows, pen, text
+from hepgof.plot.canvas import colour, fit_rows, name_rows, pen, small, symbol
 from hepgof.plot.drawing import BINNED, OBSERVABLE, Drawing
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
-from hepgof.plot.layers import draw_layers, layers
-from hepgof.plot.stacks import HATCHED, _ratio
+from hepgof.plot.stacks import REGIONS_LOG_RANGE, draw_stack, finish_regions
 from hepgof.plot.view import View
+from hepgof.plot.wording import equals, with_errors
 from hepgof.toys.pvalues import beyond_all, pvalue_or_bound
 
 MOST_ROWS = 60
 """The regions whose names fit along one figure."""
 
-MOST_DRAWN = 6
+MOST_DRAWN = 12
 """Of more regions than this, a report draws the bins of the worst."""
 
 TOTALS = (
@@ -54,6 +54,7 @@ def prediction(
     *,
     log: bool | None = None,
     samples: Mapping[str, str] | None = None,
+    signal: float | None = None,
     axis: int | str = 0,
     rebin: Rebin = None,
     ax: Any = None,
@@ -68,8 +69,8 @@ def prediction(
     ----------
     channel
         By default the worst region that has a prediction.
-    log, samples, axis
-        As for `stack`.
+    log, samples, signal, axis
+        As for `stack`. Regions that were left out in turn have no nominal signal.
 
     Examples
     --------
@@ -83,7 +84,7 @@ def prediction(
         raise unknown("region", name, result.channels)
     if name not in every:
         raise InputError(f"region {name!r} has {result.channels[name].remark}")
-    region, frame = result.channels[name], Frame(ax, labels)
+    region, frame = result.channels[name], Frame(ax, labels, result)
     view = View(every, name, rebin, axis)
     view.measure(frame)
     band = np.full((2, view.used.size), np.nan)
@@ -92,14 +93,13 @@ def prediction(
     elif region.band is not None and view.whole:
         band = np.array([view.heights(end) for end in region.band])
     if view.points:
-        if log or samples:
-            raise InputError(f"channel {name!r} holds measurements: log and samples do not apply")
+        if log or samples or signal:
+            raise InputError(f"{name!r} holds measurements: log, samples and signal do not apply")
         view.draw_curve(frame.ax, view.channel.expected, color=colour(0), label="Prediction")
         view.draw_band(frame.ax, band, color=colour(0), alpha=0.3, label="Uncertainty")
         view.draw_data(frame.ax)
     else:
-        _stack(frame.ax, view, band, every, log, samples)
-        _ratio(frame.panel("Data / pred.", 1), view, band)
+        draw_stack(frame, view, band, _family(result), result.fit, "ratio", log, samples, signal)
     window = view.grouped(region.tested.astype(float)) > 0
     if (whole := region.left_out.all()) or not window.any():
         return view.finish(frame, view.title + "\nNot in the fit" * bool(whole))
@@ -107,9 +107,7 @@ def prediction(
         marked = view.x[window], view.observed[window]
         frame.ax.plot(*marked, "o", color=colour(1), label="Not in the fit", zorder=6)
     else:
-        changes = np.diff(window, prepend=False, append=False).nonzero()[0]
-        for i, (low, high) in enumerate(view.edges[changes].reshape(-1, 2)):
-            frame.shade(low, high, WINDOW, None if i else "Not in the fit")
+        view.mark(frame, window, WINDOW, "Not in the fit")
     return view.finish(frame)
 
 
@@ -118,12 +116,13 @@ def validation(
     *,
     log: bool | None = None,
     samples: Mapping[str, str] | None = None,
+    signal: float | None = None,
     ax: Any = None,
     **labels: Unpack[Labels],
 ) -> Any:
     """Draw a `summary` of the regions of `validate` that have a prediction, with their pulls.
 
-    Of more than 60 regions, the worst are drawn. `log` and `samples` are as for `stack`.
+    Of more than 60 regions, the worst are drawn. The other arguments are as for `stack`.
 
     Examples
     --------
@@ -138,33 +137,19 @@ def validation(
     used = np.array([each.tested.any() for each in regions.values()])
     summed = (each.tested if each.tested.any() else each.left_out for each in regions.values())
     slot = np.concatenate([np.where(own, i, -1) for i, own in enumerate(summed)])
-    edges, frame = np.arange(used.size + 1.0), Frame(ax, labels)
+    edges, frame = np.arange(used.size + 1.0), Frame(ax, labels, result)
     bins = Bins({name: every[name] for name in regions}, slot, edges, used, ~used, "")
     events, errors = np.array([each.expected_total for each in regions.values()], dtype=float).T
-    _stack(frame.ax, bins, np.array([events - errors, events + errors]), every, log, samples)
+    band, bins.log_range = np.array([events - errors, events + errors]), REGIONS_LOG_RANGE
+    draw_stack(frame, bins, band, _family(result), result.fit, None, log, samples, signal)
     pulls = np.array([each.pull or 0 for each in regions.values()], dtype=float)
     bins.draw_residuals(frame.panel("Pull", 0), pulls, colour(8))
-    name_columns(frame.lower, regions, 0.5)
-    for each in (frame.ax, frame.lower):
-        each.tick_params(axis="x", length=0)
-    title = "Not in the fit" if result.fit else "Each left out in turn"
-    return bins.finish(frame, title, ylabel="Events")
+    return finish_regions(frame, bins, "Not in the fit" if result.fit else "Each left out in turn")
 
 
-def _stack(
-    ax: Any,
-    bins: Bins,
-    band: Floats,
-    every: Mapping[str, ChannelFit],
-    log: bool | None,
-    samples: Mapping[str, str] | None,
-) -> None:
-    """Draw the samples, the `band` of their sum and the data."""
-    bins.fine = bins
-    depth = draw_layers(ax, bins, layers(bins, every, samples or {}))
-    bins.draw_band(ax, band, steps=True, label="Uncertainty", **HATCHED)
-    bins.draw_data(ax)
-    bins.set_scale(ax, log, depth)
+def _family(result: Validation) -> dict[str, ChannelFit]:
+    """Return all the channels that are known, for the colours and the scale of a `stack`."""
+    return (result.fit.channels if result.fit else {}) | _predicted(result)
 
 
 def _predicted(result: Validation) -> dict[str, ChannelFit]:
@@ -198,18 +183,23 @@ def region_pvalues(result: Validation, *, ax: Any = None, **labels: Unpack[Label
     names = [name for name in result.ranking if result.channels[name].pvalue is not None]
     if not names:
         raise InputError("no region has a p-value from toys")
-    frame, regions = Frame(ax, labels), [result.channels[name] for name in names[:MOST_ROWS]]
+    frame, regions = (
+        Frame(ax, labels, result),
+        [result.channels[name] for name in names[:MOST_ROWS]],
+    )
     pairs = [(each.samples, each.statistic or 0.0) for each in regions]
     pvalues = np.array([pvalue_or_bound(*pair) for pair in pairs])
     ends = np.array([each.pvalue_interval for each in regions], dtype=float)
     bounds = np.array([beyond_all(*pair) for pair in pairs])
     _draw_rows(frame.ax, np.where(bounds, np.nan, pvalues), np.where(bounds, np.nan, ends.T))
     frame.ax.plot(pvalues[bounds], bounds.nonzero()[0], "<", color=colour(1))
-    frame.ax.axvline(0.05, color="0.4", linestyle="dotted", linewidth=pen(frame.ax))
+    frame.ax.vlines(
+        0.05, -0.5, len(regions) - 0.5, color="0.4", linestyle="dotted", linewidth=pen(frame.ax)
+    )
     frame.ax.set(xscale="log", xlim=(min(pvalues.min() / 3, 0.008), 1.3))
     name_rows(frame.ax, names[:MOST_ROWS])
-    title = f"Global {_equals(result.pvalue_text)}, for {len(names)} regions" * (len(names) > 1)
-    return frame.finish("p-value", "", title, full=True)
+    title = f"Global {equals(result.pvalue_text)}, for {len(names)} regions" * (len(names) > 1)
+    return fit_rows(frame.finish("p-value", "", title))
 
 
 def compatibility(result: Compatibility, *, ax: Any = None, **labels: Unpack[Labels]) -> Any:
@@ -227,7 +217,7 @@ def compatibility(result: Compatibility, *, ax: Any = None, **labels: Unpack[Lab
     ['2017', '2018', 'Common']
     """
     _require(result, Compatibility)
-    frame, rows = Frame(ax, labels), len(result.values)
+    frame, rows = Frame(ax, labels, result), len(result.values)
     ax, values = frame.ax, np.array([*result.values.values(), result.common])
     listed = [*result.intervals.values(), result.common_interval]
     ends = np.array([each or (np.nan, np.nan) for each in listed]).T
@@ -238,20 +228,30 @@ def compatibility(result: Compatibility, *, ax: Any = None, **labels: Unpack[Lab
     margin = 0.08 * (np.ptp(shown) or 1)
     low, high = shown.min() - margin, shown.max() + margin
     _draw_rows(ax, values, ends.clip(low, high), last=colour(1))
+    tall = -0.5, rows + 0.5
     if result.common_interval:
-        ax.axvspan(*ends[:, -1].clip(low, high), color=colour(1), alpha=0.15, linewidth=0)
-    ax.axvline(result.common, color=colour(1), linewidth=pen(ax))
+        ax.fill_betweenx(tall, *ends[:, -1].clip(low, high), color=colour(1), alpha=0.15, lw=0)
+    ax.vlines(result.common, *tall, color=colour(1), linewidth=pen(ax))
     ax.axhline(rows - 0.5, color="0.6", linewidth=0.7 * pen(ax))
-    for bound in (each for each in result.bounds if low < each < high):
-        ax.axvline(bound, color="0.4", linestyle="dotted", linewidth=pen(ax))
+    bounds = [each for each in result.bounds if low < each < high]
+    ax.vlines(bounds, *tall, color="0.4", linestyle="dotted", linewidth=pen(ax))
+    numbers = [_write(ax, i, values[i], listed[i]) for i in range(rows + 1)]
     ax.set_xlim(low, high)
     name_rows(ax, [*result.values, "Fixed" if result.fixed else "Common"])
     title = rf"$-2\Delta\ln L$ = {result.statistic:.1f} for {result.ndof} d.o.f."
     if result.toys:
-        title += f", {_equals(toy_text(result.samples, result.statistic, 2))}"
+        title += f"\n{equals(toy_text(result.samples, result.statistic, 2))}"
     elif result.asymptotic_pvalue is not None:
-        title += f", asymptotic p = {result.asymptotic_pvalue:.2g}"
-    return frame.finish(text(result.parameter), "", title, full=True)
+        title += f"\nAsymptotic p = {result.asymptotic_pvalue:.2g}"
+    return fit_rows(frame.finish(symbol(result.parameter), "", title), numbers)
+
+
+def _write(ax: Any, row: int, value: float, ends: tuple[float, float] | None) -> Any:
+    """Write a value with its errors to the right of its row."""
+    words = f"{value:.3g}".replace("-", "\N{MINUS SIGN}")
+    if ends and np.isfinite(ends).all():
+        words = with_errors(value, (value - ends[0], ends[1] - value))
+    return ax.text(1.02, row, words, va="center", size=small(), transform=ax.get_yaxis_transform())
 
 
 def _draw_rows(ax: Any, values: Floats, ends: Floats, last: str = "black") -> None:
@@ -261,10 +261,6 @@ def _draw_rows(ax: Any, values: Floats, ends: Floats, last: str = "black") -> No
     ax.hlines(rows, *ends, color=inks, linewidth=size / 4, zorder=4)
     ax.scatter(values, rows, size**2, inks, linewidths=0, zorder=5)
     ax.tick_params(axis="y", length=0)
-
-
-def _equals(pvalue: str) -> str:
-    return pvalue.replace("<", "p $<$") if "<" in pvalue else f"p = {pvalue}"
 
 
 def _require(result: Any, kind: type) -> None:

@@ -23,15 +23,23 @@ MOST_COLUMNS = 4
 class Skyline:
     """The top of what has been drawn, in fractions of the frame.
 
-    Lines and spans that run from the bottom of the frame to its top do not count.
+    Lines and spans that run from the bottom of the frame to its top do not count. But each of
+    the `spans` gets some room above the data within it, where it can be seen.
     """
 
-    def __init__(self, ax: Any) -> None:
+    def __init__(self, ax: Any, spans: Sequence[Any]) -> None:
         self.to_frame = ax.transAxes.inverted()
         pieces = np.concatenate([np.zeros((0, 2, 2)), *self._segments(ax)])
         pieces = pieces[~np.isnan(pieces).any(axis=(1, 2))]
         self.left, self.right = pieces[..., 0].min(axis=1), pieces[..., 0].max(axis=1)
         self.top = pieces[..., 1].max(axis=1).clip(0, 1)
+        if ax.yaxis_inverted():
+            # Rows run from the top, and no words belong within one.
+            self.left, self.right, self.top = np.zeros(1), np.ones(1), np.ones(1)
+        for box in map(self.box, spans):
+            inside = (self.right > box.x0) & (self.left < box.x1)
+            self.top = np.append(self.top, min(self.top[inside].max(initial=0) + GAP, 1))
+            self.left, self.right = np.append(self.left, box.x0), np.append(self.right, box.x1)
 
     def _segments(self, ax: Any) -> Iterator[Floats]:
         for artist in (*ax.lines, *ax.patches, *ax.collections):
@@ -56,13 +64,16 @@ class Skyline:
         return float(min(1, (box.y0 - GAP) / self.top[below].max(initial=1e-9)))
 
 
-def make_room(ax: Any, words: Sequence[Any], entries: Sequence[Any] | None, title: str) -> None:
+def make_room(
+    ax: Any, words: Sequence[Any], entries: Sequence[Any] | None, title: str, spans: Sequence[Any]
+) -> None:
     """Add a legend, and raise the top of the frame until neither it nor `words` cover the data.
 
     Of several places and numbers of columns, the legend takes that which costs the least height.
+    Shaded `spans` end below any words that they would run through.
     """
     ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
-    sky = Skyline(ax)
+    sky = Skyline(ax, spans)
     inside = [box for box in map(sky.box, words) if box.y0 < 1]
     shares = [1.0, *map(sky.share, inside)]
     if entries is not None:
@@ -70,6 +81,10 @@ def make_room(ax: Any, words: Sequence[Any], entries: Sequence[Any] | None, titl
     if (share := max(min(shares), LEAST)) < 1:
         top = (ax.transAxes - ax.transData).transform((0, 1 / share))[1]
         ax.set_ylim(top=top)
+    for box in map(sky.box, [*words, *filter(None, [ax.get_legend()])] if spans else ()):
+        for span in spans:
+            if sky.box(span).overlaps(box):
+                span.set_height(box.y0 - GAP / 3)
 
 
 def _legend(ax: Any, sky: Skyline, label: Any, entries: Sequence[Any], title: str) -> float:
@@ -100,8 +115,11 @@ def _legend(ax: Any, sky: Skyline, label: Any, entries: Sequence[Any], title: st
 
     usual = FontProperties(size=mpl.rcParams["legend.fontsize"]).get_size_in_points()
     best: tuple[float, float, tuple[Any, ...]] = (-np.inf, 1.0, (0.5 * usual, 1))
+    # Rows pay for a tall legend with the size of their names.
+    rows = ax.yaxis_inverted()
+    most = min(MOST_COLUMNS, max((len(entries) + 1) // (2 if rows else 3), 1))
     for scale in (1, 0.85, 0.7, 0.55):
-        for columns in range(1, min(MOST_COLUMNS, max((len(entries) + 1) // 3, 1)) + 1):
+        for columns in range(1, most + 1):
             right = sky.box(add(scale * usual, columns))
             if (slack := right.x0 - (1 - right.x1)) < 0:
                 break
@@ -111,10 +129,10 @@ def _legend(ax: Any, sky: Skyline, label: Any, entries: Sequence[Any], title: st
                     drop = box.y1 - label.y0 + GAP / 3
                 share = sky.share(box.translated(0, -drop))
                 # Other things being about equal: large letters, one column, on the right.
-                score = share - 0.02 * i - 0.03 * columns - 0.8 * (1 - scale)
+                score = (1 + 2 * rows) * share - 0.02 * i - 0.03 * columns - 0.8 * (1 - scale)
                 if score > best[0]:
                     best = (score, share, (scale * usual, columns, side, 0.98 - drop))
-        if best[0] > -np.inf and best[1] >= ENOUGH:
+        if best[0] > -np.inf and best[1] >= ENOUGH + 0.2 * rows:
             break
     add(*best[2])
     return best[1]

@@ -7,7 +7,7 @@ from hepgof.errors import InputError
 from hepgof.methods.fit import FitResult
 from hepgof.plot.binning import Rebin
 from hepgof.plot.bins import Bins, has_signal
-from hepgof.plot.canvas import INNER_BAND, OUTER_BAND, colour
+from hepgof.plot.canvas import BACKGROUND, INNER_BAND, OUTER_BAND, SIGNAL
 from hepgof.plot.categories import added, weights
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
@@ -18,7 +18,7 @@ LESS_BACKGROUND = "Data \N{MINUS SIGN} bkg."
 
 def subtracted(
     result: Any,
-    channel: str | None = None,
+    channel: str | Sequence[str] | None = None,
     *,
     axis: int | str = 0,
     at: float | Sequence[float] | None = None,
@@ -40,7 +40,7 @@ def subtracted(
     '/ 2 GeV'
     """
     fit = fit_of(result)
-    view, frame = View(fit.channels, channel, rebin, axis, at), Frame(ax, labels)
+    view, frame = View(fit.channels, channel, rebin, axis, at), Frame(ax, labels, result)
     view.measure(frame)
     _draw(fit, view, None, frame.ax)
     return view.finish(frame, ylabel=_less(view.counted))
@@ -80,10 +80,16 @@ def weighted_sum(
     """
     fit = fit_of(result)
     picked = pick_channels(fit.channels, channels)
-    factors = weights(fit, {name: each for name, each in picked.items() if len(each.axes) == 1})
+    flat = {name: each for name, each in picked.items() if len(each.axes) == 1}
+    if not flat or (channels is not None and len(flat) < len(picked)):
+        raise InputError(
+            f"channel {next(n for n in picked if n not in flat)!r} has several axes, and the "
+            "weights need one: `stack` and `subtracted` add a list of channels without weights"
+        )
+    factors = weights(fit, flat)
     if channels is not None and (left := [name for name in picked if name not in factors]):
-        raise InputError(f"channel {left[0]!r} has no weight: it needs one axis and a signal")
-    bins, frame = added(picked, factors, rebin), Frame(ax, labels)
+        raise InputError(f"channel {left[0]!r} has no weight, since it has no signal")
+    bins, frame = added(picked, factors, rebin), Frame(ax, labels, result)
     bins.measure(frame)
     title = f"{len(factors)} categories" if len(factors) > 1 else ""
     label = f"S/(S+B) weighted e{bins.counted[1:]}"
@@ -91,7 +97,7 @@ def weighted_sum(
         _draw(fit, bins, None, frame.ax)
         return bins.finish(frame, title, ylabel=_less(label))
     _draw(fit, bins, frame.ax, frame.panel(LESS_BACKGROUND))
-    bins.set_scale(frame.ax)
+    bins.set_scale(frame.ax, fit.channels)
     return bins.finish(frame, title, ylabel=label)
 
 
@@ -110,8 +116,11 @@ def _draw(fit: FitResult, bins: Bins, whole: Any, less: Any) -> None:
         bins.draw_data(ax, minus)
         if has_signal(bins.channel):
             label = "Signal" if ax is less else "Signal + background"
-            bins.draw_curve(ax, bins.channel.expected - minus, color=colour(1), label=label)
-        bins.draw_curve(ax, background - minus, color=colour(1), linestyle="--", label="Background")
+            bins.draw_curve(ax, bins.channel.expected - minus, color=SIGNAL, label=label)
+        bins.draw_curve(
+            ax, background - minus, color=BACKGROUND, linestyle="--", label="Background"
+        )
+        bins.draw_nominal(ax, fit, None, background - minus)
         for sigmas, ink in ((1, INNER_BAND), (2, OUTER_BAND)):
             ends, label = bands[sigmas] - curve.heights(minus), rf"$\pm{sigmas}\sigma$"
             curve.draw_band(ax, ends, facecolor=ink, zorder=1 / sigmas, label=label)

@@ -6,12 +6,13 @@ import numpy as np
 
 from hepgof.errors import InputError
 from hepgof.methods.intervals.result import ScanResult
+from hepgof.methods.peak import PeakFit
 from hepgof.methods.selection.orders import Selection, Step
 from hepgof.methods.selection.rules import HOPELESS
 from hepgof.methods.selection.verdicts import fit_level
 from hepgof.plot.binning import Rebin
-from hepgof.plot.bins import has_signal
-from hepgof.plot.canvas import colour, pen, text
+from hepgof.plot.bins import SIMULATED, has_signal
+from hepgof.plot.canvas import BACKGROUND, SIGNAL, colour, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 from hepgof.plot.rivals import among, by_rank
@@ -23,6 +24,7 @@ def fit(
     channel: str | None = None,
     *,
     log: bool | None = None,
+    signal: float | None = None,
     rebin: Rebin = None,
     ax: Any = None,
     **labels: Unpack[Labels],
@@ -38,7 +40,11 @@ def fit(
     channel
         By default the first that is not all blind.
     log
-        Whether the counts have a logarithmic axis; by default, if they span a factor of 100.
+        Whether the counts have a logarithmic axis; by default, if the prediction spans a factor
+        of 100 in any channel of the fit, so that all of them look alike.
+    signal
+        Draw so many times the nominal signal on the background. By default once if the fit has
+        no signal, as when it is blind; 0 for never.
 
     Examples
     --------
@@ -50,16 +56,19 @@ def fit(
     ['Data', 'Fit', 'Background', 'Uncertainty']
     """
     fitted = fit_of(result)
-    view, frame = View(fitted.channels, channel, rebin), Frame(ax, labels)
+    view, frame = View(fitted.channels, channel, rebin), Frame(ax, labels, result)
     view.measure(frame)
     ax, curve = frame.ax, view.curve()
-    view.draw_data(ax)
-    view.draw_curve(ax, view.channel.expected, color=colour(0), label="Fit", zorder=3)
-    if has_signal(view.channel) and not view.points:
-        view.draw_curve(ax, view.background, color=colour(1), linestyle="--", label="Background")
-    curve.draw_band(ax, curve.band(fitted), facecolor=(colour(0), 0.3), label="Uncertainty")
-    view.set_scale(ax, log)
-    view.draw_misfit(frame, result, colour(0))
+    both = has_signal(view.channel) and not view.points
+    ink = SIGNAL if both else BACKGROUND
+    view.draw_data(ax, label=SIMULATED if isinstance(result, PeakFit) else "Data")
+    view.draw_curve(ax, view.channel.expected, color=ink, label="Fit", zorder=3)
+    if both:
+        view.draw_curve(ax, view.background, color=BACKGROUND, linestyle="--", label="Background")
+    view.draw_nominal(ax, fitted, signal, view.background)
+    curve.draw_band(ax, curve.band(fitted), facecolor=(ink, 0.25), label="Uncertainty")
+    view.set_scale(ax, fitted.channels, log)
+    view.draw_misfit(frame, result, colour(8))
     return view.finish(frame)
 
 
@@ -82,7 +91,10 @@ def cumulatives(
     >>> [text.get_text() for text in ax.get_legend().texts]
     ['Data', 'Fit', 'Largest distance']
     """
-    view, ax = View(fit_of(result).channels, channel, axis=axis), (frame := Frame(ax, labels)).ax
+    view, ax = (
+        View(fit_of(result).channels, channel, axis=axis),
+        (frame := Frame(ax, labels, result)).ax,
+    )
     lower, edges = frame.panel("Data \N{MINUS SIGN} fit", 0), view.edges
     data, model = (
         np.append(0, np.cumsum(each))
@@ -123,7 +135,7 @@ def orders(
         raise InputError("no order could be fitted")
     shown = result.chosen or min(fits, key=lambda step: fits[step].deviance)
     near = [step for step in fits if step is shown or not _hopeless(step)]
-    view, frame = View(fits[shown].channels, channel, rebin), Frame(ax, labels)
+    view, frame = View(fits[shown].channels, channel, rebin), Frame(ax, labels, result)
     view.measure(frame)
     ax, mark = frame.ax, " (chosen, poor fit)" if result.poor_fit else " (chosen)"
     view.draw_data(ax)
@@ -132,12 +144,12 @@ def orders(
         style: dict[str, Any] = {"linewidth": 1.1, "linestyle": "--"} if i else {"linewidth": 2}
         expected = fits[step].channels[view.name].expected
         view.draw_curve(ax, expected, color=colour(i), label=label, **style)
-    view.set_scale(ax)
+    view.set_scale(ax, fits[shown].channels)
     lower = frame.panel("Residual", 0)
     view.draw_residuals(lower, view.residuals(view.channel.expected), colour(0))
     far = len(fits) - len(near)
-    words = ["No order is chosen"] * (result.chosen is None)
-    words += [f"{far} with p < {HOPELESS:g} not drawn"] * bool(far)
+    words = [view.title] + ["No order is chosen"] * (result.chosen is None)
+    words += [f"{far} far from the data not drawn"] * bool(far)
     return view.finish(frame, "\n".join(words))
 
 
@@ -168,7 +180,7 @@ def members(
     ['Data', 'PowerLaw(1) (best)', 'Exponential(1)', 'Best background']
     """
     first = next((name for each in result.members.values() for name in each.expected), None)
-    view, frame = View(result.fit.channels, channel or first, rebin), Frame(ax, labels)
+    view, frame = View(result.fit.channels, channel or first, rebin), Frame(ax, labels, result)
     view.measure(frame)
     ax, lower, background = frame.ax, frame.panel("Data \N{MINUS SIGN} bkg.", 0), view.background
     view.draw_data(ax)
@@ -184,7 +196,7 @@ def members(
         view.draw_curve(ax, expected, label=label, **style)
         view.draw_curve(lower, expected - background, **style)
     view.draw_curve(ax, background, color="0.3", linestyle="--", label="Best background")
-    view.set_scale(ax)
+    view.set_scale(ax, result.fit.channels)
     # The data set the range: a poor member may run off it.
     errors = view.errors() * view.scale * [[-1], [1]]
     ends = (view.observed * view.scale - view.heights(background) + errors)[:, view.used]

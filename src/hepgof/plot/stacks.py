@@ -15,7 +15,7 @@ from hepgof.plot.canvas import colour, name_columns, pen
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 from hepgof.plot.layers import draw_layers, layers
-from hepgof.plot.view import View, fit_of, pick_channel, pick_channels
+from hepgof.plot.view import View, fit_of, pick_channels, pick_summed
 
 Panel = Literal["ratio", "residual"] | None
 
@@ -30,12 +30,13 @@ RATIO_REACH = 0.002, 1.2
 
 def stack(
     result: Any,
-    channel: str | None = None,
+    channel: str | Sequence[str] | None = None,
     *,
     panel: Panel = "ratio",
     prefit: bool = False,
     log: bool | None = None,
     samples: Mapping[str, str] | None = None,
+    signal: float | None = None,
     axis: int | str = 0,
     at: float | Sequence[float] | None = None,
     rebin: Rebin = None,
@@ -45,13 +46,15 @@ def stack(
     """Draw a channel's data over its stacked samples, with the uncertainty of their sum.
 
     The band is that of `FitResult.band`, and is left out where that has none. A sample has the
-    same colour in every channel; of more than nine backgrounds, the smallest are drawn as one.
+    same colour in every figure; of more than nine backgrounds, the smallest are drawn as one.
     A sample that is negative hangs below 0, and a line then shows the whole prediction.
 
     Parameters
     ----------
-    result, channel, log
-        As for `fit`.
+    result, log, signal
+        As for `fit`, but the nominal signal is drawn on its own.
+    channel
+        As for `fit`. Several with the same bins, such as eras, are added up.
     panel
         What to draw below: the ``"ratio"`` of the data to the prediction, the ``"residual"``
         as in `fit`, or nothing.
@@ -75,11 +78,11 @@ def stack(
     ['Data', 'Top quarks', 'jets', 'Uncertainty']
     """
     fit = fit_of(result)
-    name = pick_channel(fit.channels, channel)[0]
-    every = _predictions(fit, [name], panel, prefit)
-    view, frame = View(every, name, rebin, axis, at), Frame(ax, labels)
-    view.measure(frame)
-    _draw(frame, view, fit, every, panel, prefit, log, samples)
+    names = [*pick_summed(fit.channels, channel)]
+    view = View(_predictions(fit, names, panel, prefit), names, rebin, axis, at)
+    view.measure(frame := Frame(ax, labels, result))
+    band = view.band(fit, prefit=prefit)
+    draw_stack(frame, view, band, fit.channels, fit, panel, log, samples, signal)
     if panel == "residual":
         view.draw_misfit(frame, fit if prefit else result, colour(8))
     return view.finish(frame, view.title + "\nPre-fit" * prefit)
@@ -93,6 +96,7 @@ def summary(
     prefit: bool = False,
     log: bool | None = None,
     samples: Mapping[str, str] | None = None,
+    signal: float | None = None,
     ax: Any = None,
     **labels: Unpack[Labels],
 ) -> Any:
@@ -105,7 +109,7 @@ def summary(
     ----------
     channels
         Those to draw, in order; by default all but measurements.
-    result, panel, prefit, log, samples
+    result, panel, prefit, log, samples, signal
         As for `stack`.
 
     Examples
@@ -125,18 +129,24 @@ def summary(
     )
     title = "\n".join(["Without blind bins"] * bool((used & blind).any()) + ["Pre-fit"] * prefit)
     edges = np.arange(len(names) + 1.0)
-    bins = Bins({name: every[name] for name in names}, slot, edges, used, blind & ~used, "", title)
-    frame, bins.log_range = Frame(ax, labels), REGIONS_LOG_RANGE
-    _draw(frame, bins, fit, every, panel, prefit, log, samples)
+    bins = Bins({name: every[name] for name in names}, slot, edges, used, blind & ~used, "")
+    frame, band = Frame(ax, labels, result), bins.band(fit, prefit=prefit)
+    bins.log_range = REGIONS_LOG_RANGE
+    draw_stack(frame, bins, band, fit.channels, fit, panel, log, samples, signal)
     if panel == "residual":
         lower = frame.panel("Residual", 0)
         bins.draw_residuals(lower, bins.residuals(bins.channel.expected), colour(8))
-    name_columns(frame.lower, names, 0.5)
+    return finish_regions(frame, bins, title)
+
+
+def finish_regions(frame: Frame, bins: Bins, title: str) -> Any:
+    """Finish a frame with one bin for each channel."""
+    name_columns(frame.lower, bins.channels, 0.5)
     for each in (frame.ax, frame.lower):
         # Ticks belong between the regions, and names under them.
-        each.set_xticks(edges, minor=True)
+        each.set_xticks(bins.edges, minor=True)
         each.tick_params(axis="x", which="major", length=0)
-    return bins.finish(frame, ylabel="Events")
+    return bins.finish(frame, title, ylabel="Events")
 
 
 def _predictions(
@@ -145,32 +155,36 @@ def _predictions(
     """Check a request, and return the channels before or after the fit."""
     if panel not in ("ratio", "residual", None):
         raise unknown("panel", panel, ("ratio", "residual"))
-    pick_channels(fit.channels, names)
     if prefit and (missing := [name for name in names if name not in fit.prefit]):
+        samples = fit.channels[missing[0]].samples
         raise InputError(
-            f"channel {missing[0]!r} has no prediction before the fit: its background is a free "
-            "function, or the result comes from a file of format 1"
+            f"channel {missing[0]!r} has no prediction before the fit: "
+            + ("its background is a free function" if samples else "an old file has none")
         )
     return fit.prefit if prefit else fit.channels
 
 
-def _draw(
+def draw_stack(
     frame: Frame,
     bins: Bins,
-    fit: FitResult,
-    every: Mapping[str, ChannelFit],
+    band: Floats,
+    family: Mapping[str, ChannelFit],
+    fit: FitResult | None,
     panel: Panel,
-    prefit: bool,
     log: bool | None,
     samples: Mapping[str, str] | None,
+    signal: float | None,
 ) -> None:
-    """Draw the stack, its band, the data and any ratio."""
-    ax, band = frame.ax, bins.band(fit, prefit=prefit)
-    bins.fine = bins
-    depth = draw_layers(ax, bins, layers(bins, every, samples or {}))
+    """Draw the samples, the `band` of their sum, any nominal signal, the data and any ratio.
+
+    The channels of the `family` share their colours and their kind of scale.
+    """
+    ax, bins.fine = frame.ax, bins
+    depth = draw_layers(ax, bins, layers(bins, family, samples or {}))
     bins.draw_band(ax, band, steps=True, label="Uncertainty", **HATCHED)
+    bins.draw_nominal(ax, fit, signal)
     bins.draw_data(ax)
-    bins.set_scale(ax, log, depth)
+    bins.set_scale(ax, family, log, depth)
     if panel == "ratio":
         _ratio(frame.panel("Data / pred.", 1), bins, band)
 

@@ -5,14 +5,17 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from hepgof.arrays import whole_number
 from hepgof.errors import InputError
 from hepgof.methods.bias.result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
+from hepgof.models.description import MAX_PARAMETERS
 from hepgof.plot.canvas import colour, marker, name_rows, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
-from hepgof.plot.matrices import draw_matrix, write_cells
+from hepgof.plot.matrices import PER_BIN, draw_matrix, write_cells
 from hepgof.plot.view import fit_of
+from hepgof.plot.wording import PULL
 from hepgof.toys.pvalues import ONE_SIGMA
 
 
@@ -70,7 +73,7 @@ def bias(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('Injected signal', 'Bias / error')
     """
-    frame = Frame(ax, labels)
+    frame = Frame(ax, labels, result)
     ax = frame.ax
     ax.axhspan(-ACCEPTABLE_BIAS, ACCEPTABLE_BIAS, color="0.9", label="Passes")
     return _against_injected(
@@ -93,7 +96,7 @@ def coverage(
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('Injected signal', 'Coverage')
     """
-    frame = Frame(ax, labels)
+    frame = Frame(ax, labels, result)
     ax = frame.ax
     ax.axhline(ONE_SIGMA, color="grey", linestyle="--", label="Nominal")
     return _against_injected(
@@ -122,7 +125,7 @@ def bias_matrix(
         raise InputError(f"the study injected no signal of {injected:g}")
     truths, fits = (list(dict.fromkeys(names)) for names in zip(*pulls, strict=True))
     matrix = np.array([[pulls.get((truth, fit), np.nan) for fit in fits] for truth in truths])
-    frame, label = Frame(ax, labels), f"Bias / error at a signal of {injected:g}"
+    frame, label = Frame(ax, labels, result), f"Bias / error at a signal of {injected:g}"
     draw_matrix(frame, matrix, truths, fits, label, extend="both")
     return write_cells(frame.finish("Fit", "Truth", full=True), bold=ACCEPTABLE_BIAS)
 
@@ -140,7 +143,7 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('', 'Spurious signal / allowed')
     """
-    frame = Frame(ax, labels)
+    frame = Frame(ax, labels, result)
     ax = frame.ax
     ax.axhspan(-1, 1, color="0.9", label="Allowed")
     # Side by side, so that the bars do not hide each other.
@@ -165,26 +168,40 @@ def spurious(result: SpuriousSignal, *, ax: Any = None, **labels: Unpack[Labels]
     return frame.finish(result.label, "Spurious signal / allowed")
 
 
-def nuisances(result: Any, *, most: int = 30, ax: Any = None, **labels: Unpack[Labels]) -> Any:
-    """Draw the `most` pulled nuisances of a fit, or of a result that holds one.
+def nuisances(
+    result: Any, *, most: int = 30, per_bin: bool = False, ax: Any = None, **labels: Unpack[Labels]
+) -> Any:
+    """Draw the `most` pulled or constrained nuisances of a fit, or of a result that holds one.
+
+    They are ranked by how far the fit has moved an end of their interval: the size of the pull,
+    plus the share of the constraint's width that was lost.
+
+    Parameters
+    ----------
+    per_bin
+        Rank the parameters of single bins with the others. Without it they are drawn only if
+        there are no others, or, five at most, if they are pulled by more than 2.
 
     Examples
     --------
     >>> model = hepgof.from_pyhf(hepgof.examples.workspace())
-    >>> ax = hepgof.plot.nuisances(hepgof.fit(model), most=5)
+    >>> ax = hepgof.plot.nuisances(hepgof.fit(model), most=5, per_bin=True)
     >>> len(ax.get_yticklabels())
     5
     """
     fit = fit_of(result)
     if not (pulls := fit.pulls):
         raise InputError("the fit has no constrained parameter")
-    ax, names = (
-        (frame := Frame(ax, labels)).ax,
-        sorted(pulls, key=lambda name: -abs(pulls[name]))[:most],
-    )
-    errors = [(fit.errors[name] or 0) / fit.constraints[name][1] for name in names]
-    ax.axvspan(-2, 2, color="0.93")
-    ax.axvspan(-1, 1, color="0.82")
+    widths = {name: (fit.errors[name] or 0) / fit.constraints[name][1] for name in pulls}
+    ranked = sorted(pulls, key=lambda name: -abs(pulls[name]) - max(1 - (widths[name] or 1), 0))
+    single = [name for name in ranked if PER_BIN.search(name)]
+    if not per_bin and len(single) < len(ranked):
+        left = {*single}.difference([name for name in single if abs(pulls[name]) > 2][:5])
+        ranked = [name for name in ranked if name not in left]
+    names = ranked[: whole_number(most, "most", 1, MAX_PARAMETERS)]
+    ax, errors = (frame := Frame(ax, labels, result)).ax, [widths[name] for name in names]
+    for reach, shade in ((2.0, "0.93"), (1.0, "0.82")):
+        ax.fill_betweenx((-0.5, len(names) - 0.5), -reach, reach, color=shade, linewidth=0)
     ax.errorbar(
         [pulls[name] for name in names],
         range(len(names)),
@@ -198,4 +215,5 @@ def nuisances(result: Any, *, most: int = 30, ax: Any = None, **labels: Unpack[L
     ax.tick_params(axis="y", length=0)
     reach = max(2.3, 1.08 * abs(ax.dataLim.intervalx).max())
     ax.set_xlim(-reach, reach)
-    return frame.finish(r"$(\hat\theta - \theta_0)\,/\,\Delta\theta$", "", full=True)
+    title = f"{len(names)} of {len(pulls)} nuisances" * (len(names) < len(pulls))
+    return frame.finish(PULL, "", title, full=True)
