@@ -11,8 +11,11 @@ from hepgof.tables import Table, printable
 WIDTH, LINES = 345.0, 42
 """The text of an ``article`` at 10 pt: its width in points, and the lines that a float may hold."""
 
-SIZES = {"": 5.0, r"\small": 4.63, r"\footnotesize": 4.25}
+SIZES = {"": 5.0, r"\small": 4.63, r"\footnotesize": 4.25, r"\scriptsize": 3.99}
 """The width of a digit in each size, in points."""
+
+SPLIT = r"\footnotesize"
+"""The size of a table that is too wide in any."""
 
 PADDING = 4
 """Points on each side of a column."""
@@ -60,8 +63,9 @@ def _with_mathematics(label: str) -> str:
 
 
 def _length(text: str) -> float:
-    """Estimate a width in digits. Capitals and signs are about half as wide again."""
-    return len(text) + 0.6 * len(re.findall(r"[A-Zmw+<>=%-]", text)) + 4 * len(_POWER.findall(text))
+    """Estimate a width in digits, from the widths of Computer Modern's letters."""
+    wide, narrow = (len(re.findall(x, text)) for x in (r"[A-Zmw+<>=%-]", r"[][ .,:il]"))
+    return len(text) + 0.6 * wide - 0.3 * narrow + 4 * len(_POWER.findall(text))
 
 
 def _across(widths: Sequence[float]) -> tuple[str, list[list[int]]]:
@@ -75,10 +79,10 @@ def _across(widths: Sequence[float]) -> tuple[str, list[list[int]]]:
             return size, [every]
     parts = [every[:2]]
     for i in every[2:]:
-        if not fits([*parts[-1], i], digit):
+        if not fits([*parts[-1], i], SIZES[SPLIT]):
             parts.append([0])
         parts[-1].append(i)
-    return size, parts
+    return SPLIT, parts
 
 
 def _down(heights: Sequence[int], caption: str) -> Iterator[range]:
@@ -132,7 +136,7 @@ def typeset(table: Table) -> str:
         heights = [max((math.ceil(row[i] / LONGEST) for i in own), default=1) for row in lengths]
         for rows in _down([max(each, 1) for each in heights[1:]], "" if floats else caption):
             body = [
-                rf"{size}\setlength{{\tabcolsep}}{{{PADDING}pt}}",
+                rf"\smallskip{size}\setlength{{\tabcolsep}}{{{PADDING}pt}}",
                 rf"\begin{{tabular}}{{{''.join(sides[i] for i in columns)}}}",
                 r"\hline",
                 line(table.columns, columns),
