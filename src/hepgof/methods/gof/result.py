@@ -13,9 +13,9 @@ from hepgof.errors import unknown
 from hepgof.methods.fit import FitResult
 from hepgof.methods.gof.statistics import ALIASES, CHI_SQUARES, DIRECTED
 from hepgof.methods.result import Provenance, Result, since
-from hepgof.methods.search.wording import pvalue_text, unreached
+from hepgof.methods.search.wording import bound_text, pvalue_text, unreached
 from hepgof.tables import Table, interval, number
-from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail, upper_bound
+from hepgof.toys.pvalues import DEVIANCE_TIE, Tail, smallest_pvalue, tail
 
 TOO_GOOD = 0.01
 FEW = 10
@@ -81,10 +81,6 @@ def assess(
     toys, observed, tie = _oriented(name, statistic, samples)
     upper, lower = tail(toys, observed, failed=failed, tie=tie), tail(-toys, -observed, tie=tie)
     return Test(float(statistic), *upper, lower.pvalue, asymptotic, samples, reason)
-
-
-def _cell(test: Test) -> str:
-    return pvalue_text(test, 2 if unreached(test) else 3)
 
 
 def _oriented(name: str, statistic: float, samples: Floats) -> tuple[Floats, float, float]:
@@ -215,7 +211,7 @@ class GofResult(Result):
             return number(self.pvalue, digits)
         # The worst toy of each other test ties with the data, however far out those lie.
         toys = self.toys - self.failed
-        return "< " + number(upper_bound(toys, round(self.pvalue * (toys + 1)) - 1), 2)
+        return bound_text(toys, round(self.pvalue * (toys + 1)) - 1)
 
     @cached_property
     def _combined(self) -> Tail | None:
@@ -288,7 +284,7 @@ class GofResult(Result):
             (
                 name,
                 number(t.statistic),
-                _cell(t),
+                pvalue_text(t, 3),
                 interval(t.pvalue_interval),
                 number(t.asymptotic_pvalue, 3),
             )
@@ -303,7 +299,13 @@ class GofResult(Result):
         if len(self.channels) > 1 and self.toys:
             run = [name for name, test in self.tests.items() if test.statistic is not None]
             by_channel = [
-                (c, *("blind" if self._is_blind(c) else _cell(tests[name]) for name in run))
+                (
+                    c,
+                    *(
+                        "blind" if self._is_blind(c) else pvalue_text(tests[name], 3)
+                        for name in run
+                    ),
+                )
                 for c, tests in self.channels.items()
             ]
             tables.append(Table("P-values by channel", ("channel", *run), by_channel))
@@ -312,11 +314,13 @@ class GofResult(Result):
             by_axis = [
                 (
                     channel,
-                    self.fit.channels[channel].axes[i].name or str(i),
-                    *(_cell(tests.get(name, Test())) for name in run),
+                    axis.name or axis.label or str(i),
+                    *(pvalue_text(tests.get(name, Test()), 3) for name in run),
                 )
                 for channel, axes in self.along.items()
-                for i, tests in enumerate(axes)
+                for i, (axis, tests) in enumerate(
+                    zip(self.fit.channels[channel].axes, axes, strict=True)
+                )
             ]
             tables.append(Table("P-values by axis", ("channel", "axis", *run), by_axis))
         return tables

@@ -5,7 +5,7 @@ from typing import Any
 
 from hepgof.arrays import Floats
 from hepgof.tables import number, supported
-from hepgof.toys.pvalues import beyond_all, pvalue_or_bound, upper_bound
+from hepgof.toys.pvalues import beyond_all, tail, upper_bound
 
 
 def z_text(z: float | None, bound: bool = False, error: float | None = None) -> str:
@@ -41,8 +41,14 @@ def pvalue_texts(pvalue: float, ends: tuple[float, float]) -> tuple[str, str]:
 
 def toy_text(samples: Floats, observed: float, digits: int = 3) -> str:
     """Write the p-value from toys, or its upper bound if none of them reaches the data."""
-    pvalue = pvalue_or_bound(samples, observed) if samples.size else None
-    return "< " * beyond_all(samples, observed) + number(pvalue, digits)
+    if beyond_all(samples, observed):
+        return bound_text(samples.size)
+    return number(tail(samples, observed).pvalue if samples.size else None, digits)
+
+
+def bound_text(toys: int, seen: int = 0) -> str:
+    """Write the upper bound on a p-value that at most `seen` of `toys` reach."""
+    return "< " + number(upper_bound(toys, seen), 2)
 
 
 def unreached(result: Any) -> bool:
@@ -53,7 +59,7 @@ def unreached(result: Any) -> bool:
 def pvalue_text(result: Any, digits: int = 2) -> str:
     """Write as `toy_text` does the ``pvalue`` of a result that has its ``pvalue_interval``."""
     if unreached(result):
-        return "< " + number(upper_bound(round(1 / result.pvalue) - 1), digits)
+        return bound_text(round(1 / result.pvalue) - 1)
     return number(result.pvalue, digits)
 
 
