@@ -48,7 +48,8 @@ def test_a_comparison_without_a_pvalue_says_why():
     ],
 )
 def test_a_bound_is_flagged(method):
-    spec = counting(95, 10, 100)
+    spec = counting(205, 10, 100)
+    spec["measurements"][0]["config"]["parameters"] = [{"name": "mu", "bounds": [[0, 10]]}]
     spec["channels"][0]["samples"] = [
         each | {"data": each["data"] * 3} for each in spec["channels"][0]["samples"]
     ]

@@ -64,6 +64,8 @@ def figures(result: Any, **options: Unpack[Options]) -> dict[str, Drawing]:
         For the plots against the observable or a mass.
     rebin
         For the plots of binned data.
+    samples
+        For the stacks, as in `stack`.
 
     Raises
     ------

@@ -43,7 +43,8 @@ def of_fit(result: Any) -> Figures:
     for name in names:
         channel, few = fit.channels[name], len(names) <= FEW_CHANNELS
         yield from _of_channel(result, name, few)
-        if few and not summed and _is_spectrum(fit, name) and has_signal(channel):
+        estimated = channel.factor is not None or (not summed and _is_spectrum(fit, name))
+        if few and estimated and has_signal(channel):
             draw, caption = partial(signals.subtracted, fit, name), captions.SUBTRACTED
             yield f"signal in {name}", Drawing(draw, caption.format(channel=name), BINNED)
     if fit.constraints:
@@ -81,7 +82,10 @@ def _summaries(fit: FitResult) -> Figures:
         for i, page in enumerate(pages, 1):
             title = "regions " + ("before" if prefit else "after") + " the fit"
             draw = partial(stacks.summary, fit, page.tolist(), prefit=prefit)
-            yield title + f" ({i} of {len(pages)})" * (len(pages) > 1), Drawing(draw, caption)
+            yield (
+                title + f" ({i} of {len(pages)})" * (len(pages) > 1),
+                Drawing(draw, caption, (*OF_EXPERIMENT, "samples")),
+            )
 
 
 def _worst(result: Any) -> list[str]:
@@ -105,7 +109,11 @@ def _of_channel(result: Any, name: str, few: bool) -> Figures:
         return Drawing(partial(plot, result, name, **options), caption.format(channel=name), takes)
 
     panel, below = ("residual", captions.OF_RESIDUALS) if tested else ("ratio", captions.OF_RATIO)
-    stack = partial(drawing, stacks.stack, captions.STACK + below, panel=panel)
+
+    def stack(takes: Any = BINNED, **options: Any) -> Drawing:
+        caption = captions.STACK + below
+        return drawing(stacks.stack, caption, (*takes, "samples"), panel=panel, **options)
+
     backgrounds = (channel.samples or {}).keys() - channel.signals
     if dimensions == 2:
         yield f"residuals in {name}", drawing(maps.residuals, captions.RESIDUALS)

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     unit: str | None
     xlabel: str | None
     rebin: Rebin
+    samples: Mapping[str, str] | None
 
 
 OBSERVABLE = (*OF_EXPERIMENT, "unit", "xlabel")

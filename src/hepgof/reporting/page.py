@@ -16,8 +16,9 @@ from hepgof.methods.result import Result
 from hepgof.plot.binning import Rebin
 from hepgof.plot.catalogue import file_names, read_style, render
 from hepgof.plot.drawing import Options
+from hepgof.reporting.checks import Finding
 from hepgof.reporting.sections import Section, kind_of, sections_of
-from hepgof.reporting.verdict import Finding
+from hepgof.reporting.verdict import preamble
 from hepgof.tables import Table, printable
 
 
@@ -36,6 +37,7 @@ def report(
     unit: str | None = None,
     xlabel: str | None = None,
     rebin: Rebin = None,
+    samples: Mapping[str, str] | None = None,
 ) -> Path:
     """Write results as one HTML file that needs nothing else, and return its path.
 
@@ -54,7 +56,7 @@ def report(
         The call that reproduces the results, to be printed at the end.
     concerns
         Further lines for the verdict, on what needs a look.
-    experiment, status, lumi, energy, unit, xlabel, rebin
+    experiment, status, lumi, energy, unit, xlabel, rebin, samples
         For the figures, as in `plot.figures`.
 
     Examples
@@ -65,7 +67,8 @@ def report(
     """
     read_style(style)
     options: Options = {"experiment": experiment, "status": status, "lumi": lumi, "energy": energy}
-    sections = sections_of(results, options | {"unit": unit, "xlabel": xlabel, "rebin": rebin})
+    options |= {"unit": unit, "xlabel": xlabel, "rebin": rebin, "samples": samples}
+    sections = sections_of(results, options)
     tables = [section.tables for section in sections]
     numbers = count(1)
     figures = [_draw(section, style, numbers) for section in sections]
@@ -75,6 +78,7 @@ def report(
     source = resources.files("hepgof.reporting").joinpath("page.html").read_text(encoding="utf-8")
     page = environment.from_string(source).render(
         title=title,
+        preamble=preamble(section.result for section in sections),
         concerns=[*concerns],
         sections=[*zip(sections, tables, figures, strict=True)],
         command=command,

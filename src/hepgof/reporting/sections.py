@@ -13,7 +13,8 @@ from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.plot.catalogue import figures_of
 from hepgof.plot.channel_figures import MOST_CHANNELS
 from hepgof.plot.drawing import Drawing, Options
-from hepgof.reporting.verdict import Finding, findings
+from hepgof.reporting.checks import Finding
+from hepgof.reporting.verdict import findings
 from hepgof.tables import Table
 
 MOST_ENVELOPES = 4
@@ -86,6 +87,7 @@ def sections_of(results: Any, options: Options) -> list[Section]:
     for test in sections:
         for fit in (s for s in sections if s.result is getattr(test.result, "fit", None)):
             _share(test, fit)
+    _say_once(sections)
     _fold([each for each in sections if isinstance(each.result, EnvelopeSelection)])
     for each in sections:
         held = getattr(each.result, "fit", each.result)
@@ -142,6 +144,15 @@ def _share(test: Section, fit: Section) -> None:
     kinds -= {*map(kind_of, moved)}
     fit.drawings = moved | {t: each for t, each in fit.drawings.items() if kind_of(t) in kinds}
     test.findings = [each for each in test.findings if each not in fit.findings]
+
+
+def _say_once(sections: list[Section]) -> None:
+    """Leave a concern about one model to the first section that has it."""
+    said: set[tuple[str, Finding]] = set()
+    for section in sections:
+        model = section.result.provenance.model
+        section.findings = [each for each in section.findings if (model, each) not in said]
+        said |= {(model, each) for each in section.findings if each.kind == "look"}
 
 
 def _fold(envelopes: list[Section]) -> None:

@@ -1,16 +1,17 @@
 """What passed and what needs a look, in plain words."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from hepgof.errors import FitError, InputError
+from hepgof.methods.asimov import ASIMOV, FITTED, PREFIT
 from hepgof.methods.bias.result import BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.methods.contours.result import ContourResult
 from hepgof.methods.fit import FitResult
 from hepgof.methods.fit_many import ManyFits
 from hepgof.methods.gof.outliers import ManyRejections, Rejection
-from hepgof.methods.gof.result import TOO_GOOD, UNTESTED, GofResult
+from hepgof.methods.gof.result import GofResult
 from hepgof.methods.impacts.result import Impacts
 from hepgof.methods.intervals.result import ScanResult
 from hepgof.methods.peak import PeakFit
@@ -24,23 +25,60 @@ from hepgof.methods.search.wording import cls_text, limit_text, toy_text, z_text
 from hepgof.methods.selection.compare import Comparison
 from hepgof.methods.selection.envelope import EnvelopeSelection
 from hepgof.methods.selection.orders import UNFITTED, Selection
+from hepgof.reporting.checks import (
+    Finding,
+    check,
+    of_bias,
+    of_compatibility,
+    of_gof,
+    of_pulls,
+    of_validation,
+)
 from hepgof.tables import interval, listed, measured, number, rounded
 
-THRESHOLD = 0.05
-LARGE_PULL = 2.0
 LEADING, TIGHT = 10, 0.5
 """A nuisance that matters, and that the data constrain so far, may be modelled too simply."""
 
-
-class Finding(NamedTuple):
-    """One line of the verdict."""
-
-    kind: Literal["look", "passed", "result"]
-    text: str
+ZERO = 1e-6
+"""A strength that rests at a bound this close to 0 has no signal."""
 
 
-def _check(passed: bool, text: str) -> Finding:
-    return Finding("passed" if passed else "look", text)
+def preamble(results: Iterable[Any]) -> list[str]:
+    """Say what a reader must know before any finding: what is blind, and what is not observed."""
+    fits, blind, notes = [], False, set()
+    for result in results:
+        fits += _fits(result)
+        limits = (
+            [row.limit for row in result if row.limit] if isinstance(result, LimitTable) else []
+        )
+        blind |= any(isinstance(x, Limit) and x.cls is None for x in (result, *limits))
+        notes |= {*getattr(result, "notes", ())}
+    channels = {
+        name: each for fit in fits for name, each in fit.channels.items() if each.blind.any()
+    }
+    places = [name if not each.used.any() else f"part of {name}" for name, each in channels.items()]
+    lines = []
+    if places or blind:
+        where = f": {listed(places)}" * bool(places)
+        lines.append(f"Blind{where}. No test sees those bins, so none vouches for them.")
+    elif fits and all(ASIMOV in fit.notes for fit in fits):
+        kind = next((f", {note}" for note in (PREFIT, FITTED) if note in notes), "")
+        lines.append(f"{ASIMOV}{kind}.")
+    return lines
+
+
+def _fits(result: Any) -> list[FitResult]:
+    """Return the fits of the whole model that a result holds."""
+    match result:
+        case FitResult():
+            return [result]
+        case GofResult() | Rejection() | ScanResult() | Significance():
+            return [result.fit] if result.fit else []
+        case Selection():
+            return [step.fit for step in result.steps if step.fit]
+        case EnvelopeSelection():
+            return [fit for each in result.selections.values() for fit in _fits(each)]
+    return []
 
 
 def findings(result: Any) -> Iterator[Finding]:
@@ -55,16 +93,27 @@ def findings(result: Any) -> Iterator[Finding]:
         yield Finding("look", f"{listed(names)}: {reason}.")
 
 
+def _held(fit: FitResult) -> list[str]:
+    """Return the parameters at a bound, but no strength at 0: in a search that is usual."""
+    return [name for name in fit.at_bound if not _is_absent(fit, name)]
+
+
+def _is_absent(fit: FitResult, name: str) -> bool:
+    return name in fit.pois and name in fit.at_bound and abs(fit.values[name]) < ZERO
+
+
 def _resting(result: Any) -> Iterable[str]:
     """Return the parameters at a bound, in the fits on which the result rests."""
     match result:
-        case FitResult() | ManyFits() | ManyRejections():
+        case FitResult():
+            return _held(result)
+        case ManyFits() | ManyRejections():
             return result.at_bound
         case GofResult() | Rejection() | ScanResult() | Significance():
             return _resting(result.fit)
         case Comparison():
             fits = {"null": result.null, "alternative": result.alternative}
-            return [f"{name} of the {role}" for role, fit in fits.items() for name in fit.at_bound]
+            return [f"{name} of the {role}" for role, fit in fits.items() for name in _held(fit)]
         case Selection(chosen=step) if step:
             return [f"{name} of {step.label}" for name in _resting(step.fit)]
         case EnvelopeSelection():
@@ -104,26 +153,27 @@ def _failures(result: Any) -> Iterable[tuple[str, str]]:
 def _conclusions(result: Any) -> Iterator[Finding]:
     match result:
         case GofResult():
-            yield from _of_gof(result)
+            yield from of_gof(result)
         case FitResult():
-            yield from _of_pulls(result)
+            yield from _of_strengths(result)
+            yield from of_pulls(result)
         case PeakFit():
-            yield from _of_gof(result.gof)
+            yield from of_gof(result.gof)
             yield from findings(result.selection)
         case Selection():
             doubtful = any(step.borderline for step in result.steps)
             remark = "; more toys might change that" * doubtful
             passed = result.order is not None and not (doubtful or result.poor_fit)
-            yield _check(passed, f"{result.reason}{remark}.")
+            yield check(passed, f"{result.reason}{remark}.")
         case EnvelopeSelection():
             yield _of_envelope(result)
         case BiasStudy():
-            yield _of_bias(result)
+            yield of_bias(result)
         case SpuriousSignal():
             name = result.chosen.name if result.chosen else "No function"
-            yield _check(result.chosen is not None, f"{name} passes the spurious-signal test.")
+            yield check(result.chosen is not None, f"{name} passes the spurious-signal test.")
         case Rejection():
-            yield _check(not result.rejected, f"{len(result.rejected)} outlier(s) were rejected.")
+            yield check(not result.rejected, f"{len(result.rejected)} outlier(s) were rejected.")
         case Comparison():
             yield _of_comparison(result)
         case ScanResult():
@@ -133,9 +183,9 @@ def _conclusions(result: Any) -> Iterator[Finding]:
         case Limit():
             yield _of_limit(result)
         case Validation():
-            yield _of_validation(result)
+            yield from of_validation(result)
         case Compatibility():
-            yield _of_compatibility(result)
+            yield of_compatibility(result)
         case Impacts():
             yield from _of_impacts(result)
         case ContourResult():
@@ -160,18 +210,19 @@ def _of_envelope(result: EnvelopeSelection) -> Finding:
     chosen = any(each.order is not None for each in result.selections.values())
     remark = "" if chosen else "; no order of any family passes the selection"
     text = f"The envelope holds {', '.join(result.members) or 'nothing'}{remark}."
-    return _check(chosen and not result.poor_fit, "The fit is poor. " * result.poor_fit + text)
+    return check(chosen and not result.poor_fit, "The fit is poor. " * result.poor_fit + text)
 
 
-def _of_bias(result: BiasStudy) -> Finding:
-    rows = [row for row in result.rows if row.fit == result.rows[0].fit]
-    worst = max(rows, key=lambda row: (not row.passed, abs(row.bias)))
-    return _check(
-        result.passed,
-        f"The worst bias is {measured(worst.bias, worst.bias_error)} standard deviations "
-        f"({worst.verdict}), for {worst.truth} with a true value of {worst.injected:g}. "
-        f"The 68% interval covers {min(row.coverage for row in rows):.0%} or more.",
-    )
+def _of_strengths(fit: FitResult) -> Iterator[Finding]:
+    texts = [
+        f"{name} rests at 0, since the data ask for no signal"
+        if _is_absent(fit, name)
+        else f"{name} = {measured(fit.values[name], fit.errors[name])}"
+        for name in fit.pois
+        if name in fit.values and name not in (*fit.fixed, *_held(fit))
+    ]
+    if texts:
+        yield Finding("result", f"{listed(texts)}.")
 
 
 def _of_comparison(result: Comparison) -> Finding:
@@ -229,28 +280,6 @@ def _of_limits(result: LimitTable) -> Finding:
     return Finding("result", f"{excluded} {among} are excluded {level}, with {expected} expected.")
 
 
-def _of_validation(result: Validation) -> Finding:
-    if result.worst is None:
-        return Finding("result", "No region can be tested; the table says why.")
-    if result.pvalue is None:
-        return Finding("look", "The regions have no p-value from toys.")
-    pvalue = f"p = {result.pvalue:.2g}" + " for all regions together" * (len(result.channels) > 1)
-    if result.pvalue > THRESHOLD:
-        return Finding("passed", f"What is left out agrees with the rest: {pvalue}.")
-    return Finding("look", f"{result.worst} disagrees most with the rest: {pvalue}.")
-
-
-def _of_compatibility(result: Compatibility) -> Finding:
-    pvalue = result.asymptotic_pvalue if result.pvalue is None else result.pvalue
-    if pvalue is None:
-        return Finding("look", f"The compatibility needs toys: {result.reason}.")
-    verb = "agree" if pvalue > THRESHOLD else "disagree"
-    about = (
-        f"with {result.parameter} = {result.common:g}" if result.fixed else f"on {result.parameter}"
-    )
-    return _check(pvalue > THRESHOLD, f"The channels {verb} {about}: p = {pvalue:.2g}.")
-
-
 def _of_impacts(result: Impacts) -> Iterator[Finding]:
     sentences = []
     if parts := result.breakdown:
@@ -286,37 +315,3 @@ def _of_contour(result: ContourResult) -> Iterator[Finding]:
         yield Finding("look", f"The contours rest on Wilks' theorem, but {result.reason}.")
     if failed := sum(len(each.failed) for each in result.outlines):
         yield Finding("look", f"{failed} fits along the contours failed.")
-
-
-def _of_gof(result: GofResult) -> Iterator[Finding]:
-    if result.untested:
-        yield Finding("look", UNTESTED)
-    elif result.pvalue is None:
-        yield Finding("look", "The goodness of fit has no p-value from toys.")
-    else:
-        verb = "describes" if result.pvalue > THRESHOLD else "does not describe"
-        text = f"The model {verb} the data: p = {result.pvalue:.2g} for all tests together."
-        yield _check(result.pvalue > THRESHOLD, text)
-    by_channel = [
-        (c, n, t.pvalue)
-        for c, tests in result.channels.items()
-        for n, t in tests.items()
-        if t.pvalue
-    ]
-    for channel, name, pvalue in by_channel if len(result.channels) > 1 else ():
-        # Among many tests, some are small by chance.
-        if pvalue * len(by_channel) < THRESHOLD or pvalue < 1.5 / result.toys:
-            yield Finding("look", f"In channel {channel}, the {name} test gives p = {pvalue:.2g}.")
-    if "saturated" in result.tests and (result["saturated"].lower_pvalue or 1) < TOO_GOOD:
-        yield Finding("look", "The fit is too good: the uncertainties may be too large.")
-    if result.failed:
-        yield Finding("look", f"{result.failed} of {result.toys} toys could not be fitted.")
-    yield from _of_pulls(result.fit)
-
-
-def _of_pulls(fit: FitResult) -> Iterator[Finding]:
-    large = [f"{name} ({pull:+.1f})" for name, pull in fit.pulls.items() if abs(pull) > LARGE_PULL]
-    if large:
-        yield Finding("look", f"Pulled by more than 2 sigma: {listed(large)}.")
-    elif fit.constraints:
-        yield Finding("passed", "No nuisance is pulled by more than 2 sigma.")
