@@ -15,7 +15,7 @@ from click.testing import CliRunner
 import hepgof
 from hepgof.cli import main
 from hepgof.cli.job import Job
-from hepgof.cli.survey import survey
+from hepgof.cli.survey import Wishes, survey
 from hepgof.reporting.verdict import findings
 from hepgof.saving import to_json
 from hepgof.shapes import Exponential, Polynomial
@@ -150,7 +150,7 @@ def test_slips_are_explained(line, message):
 def surveyed(content, skip=(), **options):
     Path("other.json").write_text(json.dumps(content))
     job = Job(["other.json"], toy_options={"seed": 0, "workers": 1}, **options)
-    return survey(job, 100, skip, print)
+    return survey(job, Wishes(100, skip), print)
 
 
 def test_a_survey_names_the_channel_that_fails():

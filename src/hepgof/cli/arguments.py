@@ -3,11 +3,13 @@
 import ast
 import re
 from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from hepgof import shapes
+from hepgof.builders.datacards.patterns import Pattern
 from hepgof.errors import InputError, refuse_repeats, unknown
 from hepgof.models.description import NOMINAL
 from hepgof.shapes.tensor import Graded
@@ -98,6 +100,25 @@ def read_groups(pairs: Sequence[str]) -> dict[str, list[str]] | None:
     return found or None
 
 
+def matching(what: str, patterns: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Return the `names` that match any text, as a name, a wildcard or a regular expression."""
+    found: set[str] = set()
+    for text in patterns:
+        own = {text} & {*names} or {name for name in names if fnmatchcase(name, text)}
+        # No regular expression starts with a star.
+        if not (own := own or (set() if text.startswith("*") else Pattern(text).select(names))):
+            raise unknown(what, text, names)
+        found |= own
+    return [name for name in names if name in found]
+
+
+def read_named(phrase: str) -> tuple[str | None, str]:
+    """Part ``NAME=HISTOGRAM``. A file's own name may hold the sign, as in ``m=125.root``."""
+    is_file = any(Path(each).is_file() for each in (phrase, phrase.rpartition(":")[0]))
+    named = None if is_file else re.fullmatch(r"(\w+)=(.+)", phrase)
+    return (named[1], named[2]) if named else (None, phrase)
+
+
 def read_masses(phrases: Sequence[str]) -> list[float]:
     """Read numbers, of which each phrase may hold several between commas."""
     try:
@@ -110,10 +131,8 @@ def read_signals(phrases: Sequence[str], option: str) -> dict[str | None, list[s
     """Sort ``NAME=SIGNAL`` by name. Signals without one stand under None."""
     found: dict[str | None, list[str]] = {}
     for phrase in phrases:
-        # A file's own name may hold the sign, as in m=125.root.
-        is_file = any(Path(each).is_file() for each in (phrase, phrase.rpartition(":")[0]))
-        named = None if is_file else re.fullmatch(r"(\w+)=(.+)", phrase)
-        found.setdefault(named[1] if named else None, []).append(named[2] if named else phrase)
+        name, signal = read_named(phrase)
+        found.setdefault(name, []).append(signal)
     if None in found and len(found) > 1:
         raise InputError(f"give each {option} a name, as in ggH=h.root:ggH, or none")
     return found

@@ -29,7 +29,7 @@ def _only(job: Any) -> str:
     "--prediction",
     "predictions",
     multiple=True,
-    metavar="HISTOGRAM",
+    metavar="[NAME=]HISTOGRAM",
     help="A part of a fixed prediction.",
 )
 @click.option(
@@ -55,6 +55,7 @@ def gof(job: Any, tests: list[str], toys: int) -> Any:
 @options.histogram
 @options.blind
 @options.transfer
+@options.uncertainties
 @options.families
 @options.rule
 @click.option(
@@ -241,7 +242,7 @@ def limit(
     from hepgof.cli.job import mass_points
 
     if grid := signal_grid(job, masses and mass_points(masses), each=each, combine=combine):
-        settings |= {"blind": [*job.blind_channels] or None, **job.toy_options}
+        settings |= {"blind": job.hidden_channels, **job.toy_options}
         return hepgof.upper_limits(grid, toys=toys, fixed=job.fixed, **settings)
     if masses:
         return _across(job, masses, toys=0 if toys == 0 else None, limit_toys=toys, **settings)

@@ -1,7 +1,6 @@
 """The commands that say what a fit found, where it fails and what drives it."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -9,7 +8,6 @@ import click
 import hepgof
 from hepgof.cli import options
 from hepgof.cli.method import method
-from hepgof.cli.options import Command
 from hepgof.errors import InputError
 
 _asimov = options.together(
@@ -26,12 +24,6 @@ _asimov = options.together(
     ),
 )
 _parameter = click.option("--parameter", help="Which one.  [default: the parameter of interest]")
-
-
-def _windows(text: str) -> Callable[[Command], Command]:
-    return click.option(
-        "--window", "spans", type=(float, float), multiple=True, metavar="LOW HIGH", help=text
-    )
 
 
 def _model(job: Any, asimov: bool, fitted: bool) -> Any:
@@ -55,7 +47,8 @@ def _model(job: Any, asimov: bool, fitted: bool) -> Any:
 
 @click.command()
 @options.model
-@_windows("Give the yields in the bins that overlap this range.")
+@options.windows("Give the yields in the bins that overlap this range.")
+@click.option("--yields", metavar="FILE", help="Write the fitted yields alone, as --table does.")
 @_asimov
 @options.running
 @options.output
@@ -65,13 +58,13 @@ def fit(job: Any, spans: Any, asimov: bool, fitted_asimov: bool) -> Any:
     from hepgof.cli.survey import yields_of
 
     result = hepgof.fit(_model(job, asimov, fitted_asimov), fixed=job.fixed)
-    return [result, *yields_of(result, [*spans] or None).values()]
+    return [result, *yields_of(result, [*spans] or None, job.labels).values()]
 
 
 @click.command()
 @options.model
 @click.option("--region", "regions", multiple=True, metavar="CHANNEL", help="One to leave out.")
-@_windows("A range to leave out: of each --region, or else of every channel.")
+@options.windows("A range to leave out: of each --region, or else of every channel.")
 @options.toys(1000)
 @options.output
 @method

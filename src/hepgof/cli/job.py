@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import hepgof
 from hepgof.axes import Histogram
 from hepgof.cli.arguments import (
     is_dijet,
+    matching,
     number_or_word,
     read_bounds,
     read_family,
@@ -22,6 +23,7 @@ from hepgof.cli.arguments import (
     read_shape,
     read_signals,
 )
+from hepgof.cli.samples import SIGNAL, Factors, named_samples, read_factors, varied
 from hepgof.cli.sources import Datacard, combination, cropped, is_model, patched, read_source, split
 from hepgof.errors import FitError, InputError
 from hepgof.shapes.peaks import Peak
@@ -37,6 +39,8 @@ class Job:
     ----------
     toy_options
         The seed of the command's toys, and where they run.
+    labels
+        What tables call the samples.
     selection_toys
         The toys that build an envelope. By default their seed is not the command's, so that
         the jobs of a batch all build the same.
@@ -56,11 +60,13 @@ class Job:
     windows: Sequence[tuple[float, float]] = ()
     backgrounds: Sequence[str] = ()
     predictions: Sequence[str] = ()
+    uncertainties: Sequence[tuple[str, str, str]] = ()
     families: Sequence[str] = ()
     truths: Sequence[str] = ()
     rule: str | None = None
     penalty: str | None = None
     fix: Sequence[str] = ()
+    labels: Mapping[str, str] | None = None
     toy_options: dict[str, Any] = field(default_factory=dict)
     selection_toys: dict[str, int | None] = field(default_factory=lambda: {"seed": 0})
 
@@ -81,6 +87,8 @@ class Job:
         elif any(map(is_model, sources)) and len(sources) > 1:
             raise InputError("a workspace must be the only input; join several with pyhf combine")
         if is_model(sources[0]):
+            if self.uncertainties:
+                raise InputError(f"--lnN is for histograms; a {_kind(sources[0])} has its own")
             spectral = (self.span, self.rebin > 1, self.signals, self.windows, self.backgrounds)
             if any((*spectral, self.predictions, self.families)):
                 raise InputError(
@@ -155,6 +163,23 @@ class Job:
         """The windows to hide."""
         return [*self.windows] or None
 
+    @property
+    def hidden_channels(self) -> Any:
+        """What picks the blind channels of a model, whose names only its builder knows."""
+        patterns = tuple(self.blind_channels)
+        return partial(matching, "channel to blind", patterns) if patterns else None
+
+    @property
+    def samples(self) -> dict[str, tuple[str, ...]]:
+        """The histograms of each known background, by its name."""
+        return named_samples([[each] for each in self.predictions], "--prediction")
+
+    @cached_property
+    def factors(self) -> Factors:
+        """The uncertainties on the sizes of the known backgrounds and the signals."""
+        signals = [name or SIGNAL for name in read_signals(self.signals, "--signal")]
+        return read_factors(self.uncertainties, [*self.samples, *signals])
+
     def piece(self, phrase: str, category: str) -> Any:
         """Read a shape, or a histogram with the range and the bins of the data."""
         if (shape := read_shape(phrase, self.sqrt_s)) is not None:
@@ -193,8 +218,9 @@ class Job:
 
     def selection_options(self, name: str) -> dict[str, Any]:
         """Return the arguments for choosing an order in one category."""
-        signal = {"signal": self.signal_of[name], "blind": self.blind, "rule": self.rule or "wilks"}
-        return signal | self.toy_options | self.selection_toys
+        signal = varied(self.signal_of[name], self.factors)
+        own = {"signal": signal, "blind": self.blind, "rule": self.rule or "wilks"}
+        return own | self.toy_options | self.selection_toys
 
     def select_envelope(self, name: str) -> Any:
         """Build the envelope of one category from the families."""
@@ -229,7 +255,7 @@ class Job:
     def model(self, signals: Mapping[str, Any] | None = None) -> Any:
         """Return the model, with other `signals` if they are given."""
         if self.is_model:
-            hidden = [*self.blind_channels] or None
+            hidden = self.hidden_channels
             if isinstance(self.sources[0], Datacard):
                 if len(self.card_masses) > 1:
                     raise InputError("only `hepgof limit` takes several values of --mass")
@@ -243,10 +269,11 @@ class Job:
         for name, data in self.histograms.items():
             common = {"name": name, "blind": self.blind}
             if self.predictions:
-                parts = {phrase: self.piece(phrase, name) for phrase in self.predictions}
-                models.append(hepgof.from_histograms(parts, data, **common))
+                parts = {key: self.piece(phrase, name) for key, (phrase,) in self.samples.items()}
+                models.append(hepgof.from_histograms(varied(parts, self.factors), data, **common))
                 continue
-            background, signal = self.background(name), (signals or self.signal_of)[name]
+            signal = varied((signals or self.signal_of)[name], self.factors)
+            background = self.background(name)
             models.append(hepgof.spectrum(data, background=background, signal=signal, **common))
         return models[0] if len(models) == 1 else hepgof.combine(models)
 

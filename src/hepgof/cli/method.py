@@ -19,7 +19,7 @@ def method(run: Callable[..., Any]) -> Callable[..., None]:
 
         output = Output(given)
         with toy_options(given) as running:
-            job = take_job(given, toy_options=running)
+            job = take_job(given, toy_options=running, labels=output.labels.get("samples"))
             found = run(job, **given)
         result, *further = found if isinstance(found, list) else [found]
         # Envelopes that were built on the way are shown too.

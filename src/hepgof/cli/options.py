@@ -49,6 +49,14 @@ nuisance_groups = groups(
     "NUISANCES", "For the impacts, as in 'jets=JER,JES*'.  [default: the datacard's groups]"
 )
 
+
+def windows(text: str) -> Callable[[Command], Command]:
+    """Return the option for ranges of the first axis."""
+    return click.option(
+        "--window", "spans", type=(float, float), multiple=True, metavar="LOW HIGH", help=text
+    )
+
+
 inputs = click.argument("inputs", nargs=-1, required=True)
 
 workspace = together(
@@ -61,7 +69,13 @@ workspace = together(
         help="A JSON patch, or one patch of a patch set. May be repeated.",
     ),
     click.option("--measurement", help="The workspace's measurement.  [default: its first]"),
-    click.option("--blind-channel", "blind_channels", multiple=True, help="A channel to hide."),
+    click.option(
+        "--blind-channel",
+        "blind_channels",
+        multiple=True,
+        metavar="PATTERN",
+        help="Channels to hide: a name, a wildcard as in '*SR*', or a regular expression.",
+    ),
 )
 
 datacard = together(
@@ -119,7 +133,7 @@ transfer = together(
         "--known",
         type=(str, str),
         multiple=True,
-        metavar="PASS FAIL",
+        metavar="[NAME=]PASS FAIL",
         help="A known background in both regions: a histogram, or 'none'.",
     ),
     click.option(
@@ -146,6 +160,15 @@ transfer = together(
         help="What polynomials are laid over: once for all coordinates, or once for each.  "
         "[default: their span]",
     ),
+)
+
+uncertainties = click.option(
+    "--lnN",
+    "uncertainties",
+    type=(str, str, str),
+    multiple=True,
+    metavar="NAME SAMPLES FACTOR",
+    help="An uncertainty on the size of known samples or signals, as in lumi top,W,signal 1.02.",
 )
 
 fix = click.option(
@@ -186,6 +209,7 @@ model = together(
     histogram,
     blind,
     transfer,
+    uncertainties,
     backgrounds,
     families,
     rule,
@@ -201,6 +225,13 @@ look = together(
     click.option("--energy", metavar="NUMBER", help="The collision energy for the label, in TeV."),
     click.option("--xlabel", metavar="TEXT", help="The name of the observable or mass in plots."),
     click.option("--unit", metavar="TEXT", help="Its unit, such as GeV."),
+    click.option(
+        "--label",
+        "samples",
+        multiple=True,
+        metavar="SAMPLE=TEXT",
+        help="What stacks and yields call a sample. Those with the same text are added.",
+    ),
     click.option(
         "--plot-rebin",
         type=click.IntRange(min=1),

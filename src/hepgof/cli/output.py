@@ -1,6 +1,6 @@
 """What surrounds a command's work: where its toys run, and where its result goes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from hepgof.destinations import check_file, check_folder, fill_folder
-from hepgof.errors import InputError
+from hepgof.errors import InputError, refuse_repeats
 from hepgof.files import write_file
 
 
@@ -68,6 +68,7 @@ def take_look(options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """Take the style and the keywords of the plots out of `options`, and check them."""
     keys = ("experiment", "status", "lumi", "energy", "xlabel", "unit", "plot_rebin")
     given = {key.removeprefix("plot_"): options.pop(key) for key in keys}
+    given["samples"] = _read_labels(options.pop("samples"))
     style, labels = options.pop("style"), {k: v for k, v in given.items() if v is not None}
     if style or labels:
         from hepgof.plot.catalogue import read_style
@@ -77,6 +78,27 @@ def take_look(options: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
         read_style(style)
         check(labels, Options.__annotations__)
     return style, labels
+
+
+def _read_labels(pairs: Sequence[str]) -> dict[str, str] | None:
+    parts = [pair.partition("=") for pair in pairs]
+    if not all(map(all, parts)):
+        raise InputError(f"--label takes SAMPLE=TEXT, as in tt=Top; not {' '.join(pairs)!r}")
+    refuse_repeats((name for name, _, _ in parts), "the --label of")
+    return {name: text for name, _, text in parts} or None
+
+
+def for_figures(results: Iterable[Any], labels: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords for the figures. Labels that only the yields take are left out."""
+    from hepgof.methods.yields.result import Yields
+    from hepgof.plot.catalogue import figures_of
+
+    results = [*results]
+    if "samples" in labels and any(isinstance(each, Yields) for each in results):
+        drawings = (drawing for own in figures_of(results) for drawing in own.values())
+        if not any("samples" in each.takes for each in drawings):
+            return {key: value for key, value in labels.items() if key != "samples"}
+    return labels
 
 
 def show(result: Any, *, err: bool = False) -> None:
@@ -91,22 +113,32 @@ def show(result: Any, *, err: bool = False) -> None:
         console.print()
 
 
+def _tabulate(path: str, results: list[Any]) -> None:
+    tables = [table for result in results for table in result.whole_tables()]
+    texts = [table.csv() if Path(path).suffix == ".csv" else table.latex() for table in tables]
+    write_file(path, "\n".join(texts).encode())
+
+
 class Output:
     """The options that say where a result goes, taken out of `options`."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.path, self.plots = map(options.pop, ("output", "plots"))
         self.style, self.labels = take_look(options)
-        if self.labels and not self.plots:
+        tabulated = {"samples"} if "yields" in options else set()
+        if self.labels.keys() - tabulated and not self.plots:
             raise InputError("the options for labels and --plot-rebin need --plots FOLDER")
         self.as_json = options.pop("as_json") or self.path == "-"
-        self.table = options.pop("table")
+        self.table, self.yields = options.pop("table"), options.pop("yields", None)
         if self.path not in (None, "-"):
             _check_output(self.path, files_in(options))
-        if self.table is not None:
-            if Path(self.table).suffix not in (".csv", ".tex"):
-                raise InputError(f"--table writes a .csv or a .tex file, not {self.table}")
-            _check_output(self.table, [*files_in(options), self.path or ""])
+        taken = [*files_in(options), self.path or ""]
+        for option, path in (("--table", self.table), ("--yields", self.yields)):
+            if path is not None:
+                if Path(path).suffix not in (".csv", ".tex"):
+                    raise InputError(f"{option} writes a .csv or a .tex file, not {path}")
+                _check_output(path, taken)
+                taken.append(path)
         if self.plots:
             check_folder(self.plots)
 
@@ -117,9 +149,11 @@ class Output:
         # Each is tried whatever became of the others: the result may have taken hours.
         with ExitStack() as later:
             if self.plots:
-                later.callback(self._draw, [*steps, result])
+                later.callback(self._draw, [*steps, result, *further])
             if self.table:
-                later.callback(self._tabulate, [result, *further])
+                later.callback(_tabulate, self.table, [result, *further])
+            if self.yields:
+                later.callback(_tabulate, self.yields, further[-1:])
             later.callback(self._print, result, steps, further)
             if self.path not in (None, "-"):
                 save(result, self.path)
@@ -136,17 +170,12 @@ class Output:
         for each in further:
             show(each, err=self.as_json)
 
-    def _tabulate(self, results: list[Any]) -> None:
-        as_csv = Path(self.table).suffix == ".csv"
-        tables = [table for result in results for table in result.whole_tables()]
-        texts = [table.csv() if as_csv else table.latex() for table in tables]
-        write_file(self.table, "\n".join(texts).encode())
-
     def _draw(self, results: list[Any]) -> None:
         from hepgof.plot.catalogue import figures_of, file_names, render
 
         formats, files = ("pdf", "png"), {}
-        drawings = [pair for own in figures_of(results, **self.labels) for pair in own.items()]
+        found = figures_of(results, **for_figures(results, self.labels))
+        drawings = [pair for own in found for pair in own.items()]
         for stem, (_, drawing) in zip(
             file_names(title for title, _ in drawings), drawings, strict=True
         ):

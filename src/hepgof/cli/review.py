@@ -2,13 +2,15 @@
 
 import shlex
 import sys
+import time
+from functools import partial
 from typing import Any
 
 import click
 
 import hepgof
 from hepgof.cli import options
-from hepgof.cli.output import check_report, files_in, show, take_look, toy_options
+from hepgof.cli.output import check_report, files_in, for_figures, show, take_look, toy_options
 from hepgof.errors import InputError
 from hepgof.tables import printable
 
@@ -33,25 +35,36 @@ SECTIONS = (
 @click.option("-o", "--output", default="report.html", metavar="FILE", help="The HTML file.")
 @click.option("--title", help="The heading.  [default: the inputs]")
 @options.nuisance_groups
+@click.option(
+    "--channel-group",
+    "channel_groups",
+    multiple=True,
+    metavar="NAME=CHANNELS",
+    help="For the compatibility, channels that share a strength, as in '2017=y17.*'.",
+)
+@options.windows("Give the yields in the bins that overlap this range.")
 @options.look
-def report(
-    output: str, title: str | None, toys: int | None, skip: list[str], groups: Any, **given: Any
-) -> None:
+def report(output: str, title: str | None, toys: int | None, skip: list[str], **given: Any) -> None:
     """Run all that applies to the input, and write one HTML file.
 
     Its figures (PDF) and tables (LaTeX, CSV) go into a folder beside it.
     """
     from hepgof.cli.arguments import read_groups
-    from hepgof.cli.survey import survey
+    from hepgof.cli.survey import Wishes, survey
     from hepgof.cli.transfer import take_job
 
     check_report(output, files_in(given))
     style, labels = take_look(given)
+    nuisances, channels = (read_groups(given.pop(key)) for key in ("groups", "channel_groups"))
+    wishes = Wishes(toys, skip, nuisances, channels, [*given.pop("spans")] or None)
+    announce = partial(_announce, time.monotonic())
     with toy_options(given) as running:
         seeded = {"toys": toys, "seed": running["seed"]}
-        job = take_job(given, toy_options=running, selection_toys=seeded)
-        results, concerns = survey(job, toys, skip, _announce, read_groups(groups))
-    _announce("Figures")
+        job = take_job(
+            given, toy_options=running, selection_toys=seeded, labels=labels.get("samples")
+        )
+        results, concerns = survey(job, wishes, announce)
+    announce("Figures")
     try:
         hepgof.report(
             results,
@@ -60,7 +73,7 @@ def report(
             style=style,
             command=shlex.join(["hepgof", *sys.argv[1:]]),
             concerns=concerns,
-            **labels,
+            **for_figures(results.values(), labels),
         )
     except InputError:
         # The results may have taken hours.
@@ -70,9 +83,8 @@ def report(
     click.echo(f"Wrote {click.format_filename(output)}")
 
 
-def _announce(section: str) -> None:
-    if sys.stderr.isatty():
-        click.echo(f"{printable(section)} ...", err=True)
+def _announce(started: float, section: str) -> None:
+    click.echo(f"[{time.monotonic() - started:4.0f} s] {printable(section)} ...", err=True)
 
 
 @click.command()

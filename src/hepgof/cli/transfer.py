@@ -10,11 +10,9 @@ from hepgof.axes import Histogram
 from hepgof.builders.transfer import FAIL, PASS
 from hepgof.cli.arguments import read_family, read_shape, read_signals
 from hepgof.cli.job import Job, one_or_named
+from hepgof.cli.samples import NONE, named_samples, varied
 from hepgof.cli.sources import is_model, read_source
-from hepgof.errors import InputError, refuse_repeats
-
-NONE = "none"
-"""Stands for a known background that one of the regions does not have."""
+from hepgof.errors import InputError
 
 
 def take_job(options: dict[str, Any], **further: Any) -> Job:
@@ -61,20 +59,30 @@ class TransferJob(Job):
     def _in_fail(self, phrase: str) -> Any:
         return self.piece(phrase, self.fail if self.fail in self._categories else FAIL)
 
+    @property
+    def samples(self) -> dict[str, tuple[str, ...]]:
+        """The pass and the fail histogram of each known background, by its name."""
+        return named_samples(self.known, "--known")
+
     @cached_property
     def _builder(self) -> Callable[..., Any]:
         """`transfer_factor`, with all but the factor and the signal."""
-        refuse_repeats((" ".join(pair) for pair in self.known), "--known")
-        for phrase in (a for a, _ in self.known if a != NONE):
+        passing, failing = (
+            {name: own[i] for name, own in self.samples.items() if own[i] != NONE} for i in (0, 1)
+        )
+        for phrase in passing.values():
             self._require_regions(phrase, "--known", "")
         for phrase, *others in read_signals(self.signals, "--signal").values():
             if not others:
                 self._require_regions(phrase, "--signal", ", or the option once for each")
-        in_pass = {
-            name: {f"{a} {b}": self.piece(a, name) for a, b in self.known if a != NONE} or None
-            for name in self.histograms
-        }
-        in_fail = {f"{a} {b}": self._in_fail(b) for a, b in self.known if b != NONE} or None
+
+        def known(phrases: Mapping[str, str], read: Callable[[str], Any]) -> Any:
+            return (
+                varied({name: read(each) for name, each in phrases.items()}, self.factors) or None
+            )
+
+        in_pass = {r: known(passing, partial(self.piece, category=r)) for r in self.histograms}
+        in_fail = known(failing, self._in_fail)
         return partial(
             hepgof.transfer_factor,
             self.histograms,
@@ -121,9 +129,9 @@ class TransferJob(Job):
         return one_or_named(found)
 
     def _with(self, factor: Any, signals: Mapping[str, Any] | None = None) -> Any:
-        return self._builder(
-            factor=factor, signal=(signals or self.signal_of, self._signal_in_fail)
-        )
+        in_pass = {r: varied(own, self.factors) for r, own in (signals or self.signal_of).items()}
+        in_fail = varied(self._signal_in_fail, self.factors)
+        return self._builder(factor=factor, signal=(in_pass, in_fail))
 
     @property
     def searches(self) -> list[str]:

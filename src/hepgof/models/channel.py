@@ -122,8 +122,11 @@ def blind_channels(blind: Blind, names: Sequence[str], argument: str = "blind") 
     """Share out a model's `blind`, or another `argument` that picks bins, among its channels.
 
     It is a channel's name, a list of names, a mapping from names to what
-    `blind_bins` takes, or one such value for every channel.
+    `blind_bins` takes, or one such value for every channel; or a function that picks from
+    the `names`.
     """
+    if callable(blind):
+        blind = blind(names)
     if isinstance(blind, str):
         blind = [blind]
     if isinstance(blind, list | tuple | set) and all(isinstance(x, str) for x in blind):

@@ -27,6 +27,9 @@ MAX_KEPT = 300_000_000
 """The most statistics, over all its toys, that a result may hold."""
 
 PROGRESS_FROM = 3.0
+LOG_EVERY = 30.0
+"""Seconds between two lines of progress in a log."""
+
 BATCH = 0.2
 """Seconds of work that a worker is handed at a time."""
 
@@ -43,6 +46,7 @@ class Running(TypedDict, total=False):
         A ``concurrent.futures.Executor`` or a ``dask.distributed.Client`` to run on instead.
     progress
         Whether to show a progress bar; by default on long runs in a terminal or notebook.
+        A log gets a line every half minute.
     checkpoint
         A file that keeps each block of toys as it finishes. The same call resumes from it.
 
@@ -173,6 +177,19 @@ def run_rows(
     return _run(task, definition, len(rows), 0, block, (), running)
 
 
+def _progress_lines(console: Any, total: int, what: str) -> Callable[[int], None]:
+    count, last = 0, time.monotonic()
+
+    def advance(done: int) -> None:
+        nonlocal count, last
+        count += done
+        if time.monotonic() - last >= LOG_EVERY:
+            console.out(f"{what}: {count} of {total}", highlight=False)
+            last = time.monotonic()
+
+    return advance
+
+
 @contextmanager
 def progress_bar(
     wanted: bool | None, total: int, seconds: float, what: str = "Toys"
@@ -185,7 +202,9 @@ def progress_bar(
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    hidden = not (wanted or console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=not wanted, disable=hidden) as bar:
+    if not (wanted or console.is_terminal or console.is_jupyter):
+        yield _progress_lines(console, total, what)
+        return
+    with Progress(console=console, transient=not wanted) as bar:
         line = bar.add_task(what, total=total)
         yield lambda done: bar.advance(line, done)
