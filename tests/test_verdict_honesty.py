@@ -87,3 +87,15 @@ def test_a_concern_about_one_model_is_raised_once():
     results = [hepgof.fit(one), hepgof.gof(one, toys=0), hepgof.fit(other)]
     lines = [" ".join(each.text for each in s.findings) for s in sections_of(results, {})]
     assert ["Pulled by" in each for each in lines] == [True, False, True]
+
+
+def test_scans_of_one_model_do_not_repeat_the_figures_of_its_fit():
+    peaks = {"a": PEAK, "b": PEAK.moved(140)}
+    envelope = hepgof.Envelope([Exponential(), hepgof.shapes.PowerLaw()])
+    model = hepgof.combine(
+        hepgof.spectrum(falling(20), background=envelope, signal=peaks, name=name) for name in "xy"
+    )
+    results = [hepgof.fit(model), *(hepgof.scan(model, 5, parameter=p, toys=0) for p in model.pois)]
+    titles = [title for section in sections_of(results, {}) for title in section.drawings]
+    for start, count in (("weighted sum", 1), ("members in x", 1), ("scan", 2)):
+        assert sum(title.startswith(start) for title in titles) == count

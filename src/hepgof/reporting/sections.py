@@ -20,6 +20,9 @@ from hepgof.tables import Table
 MOST_ENVELOPES = 4
 """Of more envelopes than this, all are folded, and only so many are drawn."""
 
+OF_THE_FIT = ("weighted sum", "members")
+"""Figures that every scan of one model would repeat."""
+
 QUESTIONS = {
     "BiasStudy": "If another function is the true one, is the result still right?",
     "Comparison": "Do the data prefer the second model to the first?",
@@ -147,12 +150,14 @@ def _share(test: Section, fit: Section) -> None:
 
 
 def _say_once(sections: list[Section]) -> None:
-    """Leave a concern about one model to the first section that has it."""
-    said: set[tuple[str, Finding]] = set()
+    """Leave a concern about one model, or a figure of its fit, to the first section that has it."""
+    said: set[tuple[str, Finding | str]] = set()
     for section in sections:
         model = section.result.provenance.model
         section.findings = [each for each in section.findings if (model, each) not in said]
         said |= {(model, each) for each in section.findings if each.kind == "look"}
+        section.drawings = {t: x for t, x in section.drawings.items() if (model, t) not in said}
+        said |= {(model, title) for title in section.drawings if kind_of(title) in OF_THE_FIT}
 
 
 def _fold(envelopes: list[Section]) -> None:
