@@ -94,6 +94,14 @@ def test_samples_are_named_after_their_histograms_or_as_asked():
     assert found["Z"] == ("h.root:a", "none")
 
 
+def test_a_category_can_be_named():
+    def channels(line):
+        return [*json.loads(run(f"fit {line} --json").stdout)["result"]["channels"]]
+
+    assert channels("Tag0=h.root:pass h.root:fail -b Bernstein:1") == ["Tag0", "fail"]
+    assert channels(f"tight={TRANSFER}") == ["tight", "fail"]
+
+
 def test_an_uncertainty_is_that_of_a_sample_in_python():
     line = f"fit {TRANSFER} --lnN lumi top,signal 1.1 --lnN xs top 0.7/1.2 --json"
     found, lumi = json.loads(run(line).stdout)["result"], {"lumi": (1 / 1.1, 1.1)}

@@ -19,6 +19,7 @@ from hepgof.cli.arguments import (
     read_family,
     read_fixed,
     read_masses,
+    read_named,
     read_pois,
     read_shape,
     read_signals,
@@ -71,9 +72,14 @@ class Job:
     selection_toys: dict[str, int | None] = field(default_factory=lambda: {"seed": 0})
 
     @cached_property
+    def _named(self) -> list[tuple[str | None, str]]:
+        """Each input, parted if it is ``NAME=FILE:HISTOGRAM``. A card keeps its label."""
+        return [read_named(each) if split(each)[1] else (None, each) for each in self.inputs]
+
+    @cached_property
     def sources(self) -> list[Any]:
         """What each input holds. Options that do not suit it are refused."""
-        sources = [read_source(each) for each in self.inputs]
+        sources = [read_source(argument) for _, argument in self._named]
         cards = [isinstance(source, Datacard) for source in sources]
         if any(cards):
             if not all(cards):
@@ -150,10 +156,11 @@ class Job:
             kind = _kind(self.sources[0])
             raise InputError(f"{self.inputs[0]} is a {kind}, and this needs a histogram")
         found: dict[str, Histogram] = {}
-        for argument, source in zip(self.inputs, self.sources, strict=True):
+        for (given, argument), source in zip(self._named, self.sources, strict=True):
             path, name = split(argument)
             for category, histogram in source.items():
                 label = category or name or ("spectrum" if path == "-" else Path(path).stem)
+                label = "_".join(filter(None, (given, category))) if given else label
                 label = label if label not in found else f"{label} ({len(found) + 1})"
                 found[label] = cropped(histogram, self.span, self.rebin)
         return found

@@ -51,9 +51,9 @@ class TransferJob(Job):
 
     @cached_property
     def histograms(self) -> dict[str, Histogram]:
-        """The data of each pass region. A single histogram is called ``pass``."""
+        """The data of each pass region. A single histogram without a name is called ``pass``."""
         if len(self._categories) == 1 and None in self.sources[0]:
-            return {PASS: next(iter(self._categories.values()))}
+            return {self._named[0][0] or PASS: next(iter(self._categories.values()))}
         return {name: each for name, each in self._categories.items() if name != self.fail}
 
     def _in_fail(self, phrase: str) -> Any:
