@@ -10,7 +10,9 @@ from hepgof.arrays import as_floats
 from hepgof.builders.combine import ModelLike, as_problem
 from hepgof.errors import FitError, InputError
 from hepgof.fitting.covariance import rough_error
+from hepgof.fitting.crossings import profile_at
 from hepgof.fitting.observed import ObservedFit, fit_observed
+from hepgof.fitting.search import Profile
 from hepgof.methods.intervals.curve import ProfileCurve
 from hepgof.methods.intervals.members import DENSE
 from hepgof.methods.notes import at_bounds, describe
@@ -109,7 +111,7 @@ def compatibility(
     shared = (poi for poi in problem.pois if poi != name and not problem.fixed[problem.index[poi]])
     others = {poi: float(apart.point[split.problem.index[poi]]) for poi in shared}
 
-    refits = Refits(problem, record.best, split)
+    refits = Refits(problem, _inside(problem, record, column) if floats else record.best, split)
     statistic = max(float(record.best.total[0] - apart.best.total[0]), 0.0)
     samples = refits.toys(toys, seed, **running)[:, 0]
     reason = _not_chi_square(problem, record, column, split.groups, values, intervals)
@@ -136,6 +138,20 @@ def compatibility(
             "compatibility", problem, seed=seed, parameter=name, groups=_plain(split.groups)
         ),
     )
+
+
+def _inside(problem: Problem, record: ObservedFit, column: int) -> Profile:
+    """Return the fit to draw toys from: with the parameter at least one error from its bounds.
+
+    On a bound many toys tie at 0, so a value that lies there by chance gives too small a p-value.
+    """
+    low, high = (each[column] for each in problem.limits[:2])
+    room = min(rough_error(problem, record, column), (high - low) / 2)
+    value = np.clip(record.best.values[:, column], low + room, high - room)
+    if value[0] == record.point[column]:
+        return record.best
+    moved = profile_at(problem, problem.observed, record.best.values, column, value)
+    return moved if moved.converged[0] else record.best
 
 
 def _plain(groups: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
