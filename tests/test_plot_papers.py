@@ -303,3 +303,11 @@ def test_a_fitted_peak_shows_the_residuals_of_its_test():
     (wanted,) = peak.gof.residuals.values()
     assert ax.figure.axes[1].patches[0].get_data().values == pytest.approx(wanted)
     assert legend(ax)[1] == "Simulation"
+
+
+def test_the_correlations_of_a_report_leave_out_a_backgrounds_coefficients():
+    mean, width = Floating(125, error=0.3, name="scale"), Floating(1.5, error=0.2, name="width")
+    peak = Gaussian(mean, width, events=150)
+    model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
+    ax = plot.figures(hepgof.fit(model))["correlations"](ax=axes())
+    assert {each.get_text() for each in ax.get_yticklabels()} == {"mu", "scale", "width"}

@@ -92,8 +92,8 @@ WEIGHTED_SUM = (
     "background. The weights serve only this picture: the fit treats each category on its own."
 )
 CORRELATIONS = (
-    "The correlations of the fitted parameters, without those of single bins. The data cannot "
-    "tell apart two parameters with a number near 1 or -1."
+    "The correlations of the fitted parameters, without those of single bins or of a background's "
+    "function. The data cannot tell apart two parameters with a number near 1 or -1."
 )
 FACTOR = "The fitted ratio of the data-driven background in {channel} to that in its fail region."
 RESIDUALS = (

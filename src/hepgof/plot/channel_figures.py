@@ -27,6 +27,9 @@ FEW_CHANNELS, MOST_SLICES = 4, 10
 MOST_REGIONS = 50
 """In one summary, where their names are then still legible."""
 
+MOST_CORRELATED = 14
+"""In one matrix, whose numbers are then still legible."""
+
 Figures = Iterator[tuple[str, Drawing]]
 
 
@@ -49,8 +52,13 @@ def of_fit(result: Any) -> Figures:
             yield f"signal in {name}", Drawing(draw, caption.format(channel=name), BINNED)
     if fit.constraints:
         yield "nuisance pulls", Drawing(partial(studies.nuisances, fit), captions.NUISANCES)
-        if len(matrices.correlated(fit)) > 2 and fit.covariance is not None:
-            draw = partial(matrices.correlations, fit)
+        # A free function's coefficients are always strongly correlated, and would fill the figure.
+        own = tuple(f"{name}." for name in fit.channels)
+        names = [
+            n for n in matrices.correlated(fit) if n in fit.constraints or not n.startswith(own)
+        ]
+        if len(names) > 2 and fit.covariance is not None:
+            draw = partial(matrices.correlations, fit, names, most=MOST_CORRELATED)
             yield "correlations", Drawing(draw, captions.CORRELATIONS)
 
 
