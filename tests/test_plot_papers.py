@@ -311,3 +311,8 @@ def test_the_correlations_of_a_report_leave_out_a_backgrounds_coefficients():
     model = hepgof.spectrum(hepgof.examples.diphoton(), background=PowerLaw(), signal=peak)
     ax = plot.figures(hepgof.fit(model))["correlations"](ax=axes())
     assert {each.get_text() for each in ax.get_yticklabels()} == {"mu", "scale", "width"}
+
+
+def test_a_logarithmic_axis_reaches_down_to_the_nominal_signal():
+    fit = hepgof.fit(eras(strength=0.01), blind={"a": [1], "b": [1]})
+    assert plot.stack(fit, log=True, ax=axes()).get_ylim()[0] < 0.01 * SIGNAL.max()

@@ -69,6 +69,9 @@ class Bins:
     log_range = 100
     """A prediction that spans more than this factor gets a logarithmic axis."""
 
+    signal_peak = np.inf
+    """The height of the nominal signal, once that is drawn."""
+
     numbered = False
     """Whether the axis only counts the bins, which then have no width in any unit."""
 
@@ -261,8 +264,9 @@ class Bins:
         nominal = np.concatenate(parts or [np.zeros(1)])
         if parts and np.isfinite(nominal).all() and self.grouped(nominal).any():
             label = "Nominal signal" + (rf" $\times$ {factor:g}" if factor not in (None, 1) else "")
-            style = {"color": SIGNAL, "linestyle": "--", "zorder": 4, "label": label}
+            style = {"color": SIGNAL, "linestyle": "--", "zorder": 1.9, "label": label}
             self.draw_curve(ax, base + (factor or 1) * nominal, 1.8, **style)
+            self.signal_peak = self.heights(base + (factor or 1) * nominal).max()
         elif factor:
             raise InputError("there is no nominal signal to draw in these bins")
 
@@ -283,6 +287,8 @@ class Bins:
         least = np.append(shown, data[self.used & (data > 0)]).min(initial=top or 1)
         if self.is_steep(family) if log is None else log:
             ax.set_yscale("log")
+            # Even a flat channel gets two decades, and a small signal up to six.
+            least = min(least, (top or 1) / 15, max(self.signal_peak, top / 1e5))
             ax.set_ylim(least / 8, 2 * (max(top, ax.dataLim.y1) or 1))
         else:
             bottom = min(depth, data[self.used].min(initial=0))

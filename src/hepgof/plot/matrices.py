@@ -10,13 +10,13 @@ import numpy as np
 from hepgof.arrays import Floats
 from hepgof.errors import InputError, unknown
 from hepgof.methods.fit import FitResult
-from hepgof.plot.canvas import LETTER, name_columns, name_rows
+from hepgof.plot.canvas import LETTER, fit_rows, name_columns, name_rows
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 from hepgof.plot.view import fit_of
 
-PER_BIN = re.compile(r"^prop_bin|(?<!\.covariance)(?<!\.ratio)\[\d+\]$")
-"""The names that builders give to a parameter of one bin. The two others count eigenvectors."""
+PER_BIN = re.compile(r"^prop_bin|_bin_\d+$|(?<!\.covariance)(?<!\.ratio)\[\d+\]$")
+"""The names that builders and cards give to one bin's parameter. Two others count eigenvectors."""
 
 SMALLEST_FONT = 3.5
 """In points. Numbers that would be smaller are left to the colours."""
@@ -127,7 +127,7 @@ def draw_matrix(
 
 def write_cells(ax: Any, bold: float = np.inf) -> Any:
     """Write the numbers into a finished matrix, those beyond `bold` in bold. Return the axes."""
-    matrix = np.ma.filled(ax.images[0].get_array(), np.nan)
+    matrix = np.ma.filled(fit_rows(ax).images[0].get_array(), np.nan)
     width, height = 72 * ax.bbox.size / ax.figure.dpi / matrix.shape[::-1]
     size = min(width / (5.6 * LETTER), 0.7 * height, 0.8 * mpl.rcParams["font.size"])
     for (i, j), value in np.ndenumerate(matrix) if size >= SMALLEST_FONT else ():

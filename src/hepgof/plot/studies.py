@@ -10,7 +10,7 @@ from hepgof.errors import InputError
 from hepgof.methods.bias.result import ACCEPTABLE_BIAS, BiasRow, BiasStudy
 from hepgof.methods.bias.spurious import SpuriousSignal
 from hepgof.models.description import MAX_PARAMETERS
-from hepgof.plot.canvas import colour, marker, name_rows, pen, text
+from hepgof.plot.canvas import colour, fit_rows, marker, name_rows, pen, text
 from hepgof.plot.frame import Frame
 from hepgof.plot.labels import Labels
 from hepgof.plot.matrices import PER_BIN, draw_matrix, write_cells
@@ -216,4 +216,4 @@ def nuisances(
     reach = max(2.3, 1.08 * abs(ax.dataLim.intervalx).max())
     ax.set_xlim(-reach, reach)
     title = f"{len(names)} of {len(pulls)} nuisances" * (len(names) < len(pulls))
-    return frame.finish(PULL, "", title, full=True)
+    return fit_rows(frame.finish(PULL, "", title, full=True))
