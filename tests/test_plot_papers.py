@@ -316,3 +316,12 @@ def test_the_correlations_of_a_report_leave_out_a_backgrounds_coefficients():
 def test_a_logarithmic_axis_reaches_down_to_the_nominal_signal():
     fit = hepgof.fit(eras(strength=0.01), blind={"a": [1], "b": [1]})
     assert plot.stack(fit, log=True, ax=axes()).get_ylim()[0] < 0.01 * SIGNAL.max()
+
+
+def test_members_in_a_plane_are_summed_onto_its_first_axis():
+    counts = np.array([[50.0, 60], [70, 90], [95, 110]])
+    plane = hist.Hist(hist.axis.Regular(3, 0, 3), hist.axis.Regular(2, 0, 2), data=counts)
+    members = hepgof.Envelope([Polynomial((1, 0)), Polynomial((1, 1))])
+    model = hepgof.spectrum(plane, background=members, signal=plane * np.eye(3, 2) / 10)
+    ax = plot.members(hepgof.scan(model), ax=axes())
+    assert ax.containers[0].lines[0].get_ydata().tolist() == counts.sum(axis=1).tolist()

@@ -106,7 +106,7 @@ def gof(
 
         rows, (width, height) = math.ceil(len(names) / 2), plt.rcParams["figure.figsize"]
         figure = plt.figure(figsize=(1.6 * width, 0.7 * rows * height), layout="constrained")
-        grid = (figure.add_subplot(rows, 2, i + 1) for i in range(len(names)))
+        grid = [figure.add_subplot(rows, 2, i + 1) for i in range(len(names))]
         return np.array(
             [
                 gof(result, n, channel=channel, ax=a, **labels)

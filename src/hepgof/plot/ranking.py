@@ -84,7 +84,9 @@ def _impacts(ax: Any, rows: Sequence[Impact]) -> list[tuple[Any, str]]:
     reach = 1.15 * abs(shifts).max() or 1.0
     ax.axvline(0, color="black", linewidth=0.8)
     ax.set_xlim(-reach, reach)
-    ax.xaxis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10), prune="both", symmetric=True))
+    ax.xaxis.set_major_locator(
+        MaxNLocator(5, steps=(1, 2, 3, 5, 10), symmetric=True, min_n_ticks=1)
+    )
     return entries
 
 

@@ -167,7 +167,8 @@ def members(
 ) -> Any:
     """Draw the fit with each member of an envelope, over the data less the best background.
 
-    Of many members, those that fit best are named and the others are grey.
+    Of many members, those that fit best are named and the others are grey. Several axes are
+    summed onto the first.
 
     Examples
     --------
@@ -180,7 +181,7 @@ def members(
     ['Data', 'PowerLaw(1) (best)', 'Exponential(1)', 'Best background']
     """
     first = next((name for each in result.members.values() for name in each.expected), None)
-    view, frame = View(result.fit.channels, channel or first, rebin), Frame(ax, labels, result)
+    view, frame = View(result.fit.channels, channel or first, rebin, 0), Frame(ax, labels, result)
     view.measure(frame)
     ax, lower, background = frame.ax, frame.panel("Data \N{MINUS SIGN} bkg.", 0), view.background
     view.draw_data(ax)
