@@ -64,7 +64,7 @@ def fit(job: Any, spans: Any, asimov: bool, fitted_asimov: bool) -> Any:
 @click.command()
 @options.model
 @click.option("--region", "regions", multiple=True, metavar="CHANNEL", help="One to leave out.")
-@options.windows("A range to leave out: of each --region, or else of every channel.")
+@options.windows("A range to leave out: of each --region, or else wherever --blind would act.")
 @options.toys(1000)
 @options.output
 @method
@@ -73,9 +73,10 @@ def validate(job: Any, regions: Any, spans: Any, toys: int) -> Any:
 
     By default each channel is left out in turn, which shows the one that spoils a fit.
     """
-    model = job.model()
-    left_out = {name: [*spans] for name in regions or model.channels} if spans else [*regions]
-    return hepgof.validate(model, left_out or None, toys=toys, fixed=job.fixed, **job.toy_options)
+    left_out = ({name: [*spans] for name in regions} or [*spans]) if spans else [*regions]
+    return hepgof.validate(
+        job.model(), left_out or None, toys=toys, fixed=job.fixed, **job.toy_options
+    )
 
 
 @click.command()
