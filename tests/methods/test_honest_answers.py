@@ -112,7 +112,7 @@ def test_an_asymptotic_pvalue_of_sparse_data_has_a_caution():
 def test_a_pvalue_out_of_reach_is_written_as_a_bound():
     assert "< 1e-300" in str(hepgof.significance(counting(2000, 100, 100)))
     null, other = (hepgof.spectrum(FALLING, background=Bernstein(k)) for k in (0, 2))
-    assert "< 0.0295" in str(hepgof.compare(null, other, toys=100, workers=1))
+    assert "< 0.03 " in str(hepgof.compare(null, other, toys=100, workers=1))
 
 
 def test_a_generator_of_families_serves_every_toy():
