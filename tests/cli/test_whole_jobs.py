@@ -1,6 +1,7 @@
 """What a whole analysis asks of the commands: staying blind, names, uncertainties and a log."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -179,3 +180,15 @@ def test_a_log_gets_lines_of_progress(monkeypatch, capsys):
         advance(50)
         advance(70)
     assert capsys.readouterr().err == "Toys: 50 of 200\nToys: 120 of 200\n"
+
+
+def test_a_report_throws_the_toys_that_it_is_asked_for():
+    few = workspace({"SR": ([6], sample("b", [2.0]), sample("s", [3.0], MU))})
+    Path("few.json").write_text(json.dumps(few))
+    skipped = "--skip gof --skip interval --skip impacts"
+    done = CliRunner().invoke(main, shlex.split(f"report few.json --toys 321 {skipped}"))
+    assert done.exit_code == 0
+    sections = Path("report.html").read_text(encoding="utf-8").split("<h2 id=")
+    for title in ("Significance", "Limit"):
+        (own,) = (each for each in sections if f">{title}</h2>" in each)
+        assert re.search(r"\b321 (weighted )?toys", own)

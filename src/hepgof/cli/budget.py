@@ -9,15 +9,17 @@ from functools import partial
 from typing import Any
 
 import hepgof
+from hepgof.builders.combine import as_problem
 from hepgof.cli.job import Job
 from hepgof.errors import InputError
 from hepgof.fitting.observed import fit_observed
 from hepgof.methods.intervals.calibration import has_few_events
-from hepgof.methods.search.hypotheses import FEW_EVENTS, Search
+from hepgof.methods.search.hypotheses import Search
+from hepgof.methods.search.limit import fewest_events
 from hepgof.toys.densities import weighable
 
 FEW_PARAMETERS, FEW_CATEGORIES = 20, 8
-"""Up to so many, in a workspace and among histograms, the default toys are quick."""
+"""Up to so many, the default toys are quick. Of histograms, only the nuisances are counted."""
 
 SIGNIFICANCE_TOYS, LIMIT_TOYS = 4000, 1000
 """They cost about the same, since a limit fits each toy at several strengths."""
@@ -26,7 +28,9 @@ SIGNIFICANCE_TOYS, LIMIT_TOYS = 4000, 1000
 def _small(job: Job, model: Any) -> bool:
     if job.is_model:
         return len(model.parameters) <= FEW_PARAMETERS
-    return len(model.channels) <= FEW_CATEGORIES
+    problem = as_problem(model)
+    nuisances = (problem.constrained & ~problem.fixed).sum()
+    return len(model.channels) <= FEW_CATEGORIES and bool(nuisances <= FEW_PARAMETERS)
 
 
 def _call(method: Any, job: Job, model: Any, name: str) -> Any:
@@ -55,24 +59,25 @@ def contour(job: Job, model: Any, parameters: Any) -> Any:
 
 
 def significance(job: Job, model: Any, name: str, toys: int | None) -> Any:
-    """Return the significance, by so many `toys` if a large model needs any."""
+    """Return the significance, by so many `toys` if it needs any."""
     find = _call(hepgof.significance, job, model, name)
-    if _small(job, model):
-        return find()
+    small = _small(job, model)
+    if toys == 0 or (toys is None and small):
+        return find(toys=toys)
     search = Search.of(model, None, job.fixed, name)
-    if search.why_not_asymptotic(1.0) or (not search.blind and search.why_toys(False)):
+    if search.why_not_asymptotic(1.0) or (not search.blind and search.why_toys(small)):
         return find(toys=toys or SIGNIFICANCE_TOYS, weighted=weighable(search.problem))
     # Weighted toys would only refine the formula.
     return find(weighted=False)
 
 
 def limit(job: Job, model: Any, name: str, toys: int | None) -> Any:
-    """Return the limit, by so many `toys` if a large model needs any."""
+    """Return the limit, by so many `toys` if it needs any."""
     find = _call(hepgof.upper_limit, job, model, name)
-    if _small(job, model):
-        return find()
+    if toys == 0 or (toys is None and _small(job, model)):
+        return find(toys=toys)
     found, search = find(toys=0), Search.of(model, None, job.fixed, name)
     median = found.expected[2]
-    if math.isfinite(median) and search.effective_events(median) >= FEW_EVENTS:
+    if math.isfinite(median) and search.effective_events(median) >= fewest_events(search.problem):
         return found
     return find(toys=toys or LIMIT_TOYS)

@@ -331,13 +331,13 @@ def _choose(search: Search, toys: int | None, typical: float) -> tuple[int, tupl
     """Return the number of toys to start with, and the notes for the heading."""
     notes = tuple(dict.fromkeys((*search.notes, *search.lifted(typical))))
     events = search.effective_events(typical)
-    if toys or events >= _fewest(search.problem):
+    if toys or events >= fewest_events(search.problem):
         return toys or 0, notes
     notes = (f"{events:.2g} effective events are too few for the asymptotic formulae", *notes)
     return DEFAULT_TOYS if toys is None else 0, notes
 
 
-def _fewest(problem: Problem) -> int:
+def fewest_events(problem: Problem) -> int:
     """Return the effective events from which the formulae are the default.
 
     The steps between counts make them 6% too strong at 15 events, 3% at 50 and 2% at 100.
